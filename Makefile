@@ -3,9 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-LOCAL_DATA := $(abspath $(wildcard ../shared/data/steering))
+LOCAL_DATA := $(abspath $(wildcard ../shared/data))
 ifneq ($(LOCAL_DATA),)
-export STEERSMAN_DATA ?= $(LOCAL_DATA)
+export STEERSMAN_TEST_DATA ?= $(LOCAL_DATA)
 endif
 
 .PHONY: run site test test-all lint
@@ -33,8 +33,8 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed-core: EXTRAS :=
-.venv/installed-dev: EXTRAS := [dev]
-.venv/installed-heavy: EXTRAS := [dev,bench,browser,mujoco]
+.venv/installed-dev: EXTRAS := [dev,dopamine,study]
+.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,bench,browser,dask,mujoco,slurm,video]
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".$(EXTRAS)"
 	touch $@

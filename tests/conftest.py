@@ -11,6 +11,10 @@ from steersman.agents.registry import AGENTS
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
+# Third parties' files, which are not in the repository: steering/linac4_rm.pcl, dopamine/gin and dopamine/baselines.
+if DATA := os.environ.get("STEERSMAN_TEST_DATA"):
+    os.environ["STEERSMAN_DATA"] = str(Path(DATA, "steering"))
+
 
 def missing(reason):
     """Skips a test that lacks an extra or its data, except in CI, where nothing may be left out."""
@@ -20,11 +24,18 @@ def missing(reason):
 
 
 @pytest.fixture
-def linac4_data():
-    folder = os.environ.get("STEERSMAN_DATA")
-    if not folder or not (Path(folder) / "linac4_rm.pcl").exists():
-        missing("STEERSMAN_DATA does not name a folder that holds linac4_rm.pcl")
-    return Path(folder)
+def data():
+    def find(name):
+        if not DATA or not Path(DATA, name).exists():
+            missing(f"STEERSMAN_TEST_DATA does not name a folder that holds {name}")
+        return Path(DATA, name)
+
+    return find
+
+
+@pytest.fixture
+def linac4_data(data):
+    return data("steering/linac4_rm.pcl").parent
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """The errors that steersman raises on purpose."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -20,3 +22,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     if not names:
         return UsageError(f"Unknown {kind} {name!r}: there are none to choose from.")
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names.values())}.")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module that comes with an optional `extra`, or the error that says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise UsageError(f'This needs {module}. In the steersman checkout, run: pip install ".[{extra}]"') from None

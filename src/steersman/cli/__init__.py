@@ -7,11 +7,13 @@ from typing import Any
 
 import typer
 
+from steersman.cli.dopamine import dopamine
 from steersman.cli.evaluate import evaluate
 from steersman.cli.explain import explain
 from steersman.cli.listing import list_all
 from steersman.cli.site import site
 from steersman.cli.train import train
+from steersman.cli.watch import watch
 from steersman.errors import NonFiniteError, UsageError
 
 app = typer.Typer(
@@ -24,6 +26,8 @@ app = typer.Typer(
 app.command()(train)
 app.command()(evaluate)
 app.command("list")(list_all)
+app.command()(watch)
+app.command()(dopamine)
 app.command()(explain)
 app.command()(site)
 

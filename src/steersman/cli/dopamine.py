@@ -1,0 +1,5 @@
+"""`steersman dopamine`"""
+
+
+def dopamine() -> None:
+    raise NotImplementedError

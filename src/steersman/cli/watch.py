@@ -1,0 +1,5 @@
+"""`steersman watch`"""
+
+
+def watch() -> None:
+    raise NotImplementedError
