@@ -57,6 +57,14 @@ def option(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def detail(default: T, meaning: str) -> T:
+    """Declares a private option, whose name starts with "_": a fine point that it takes to repeat another's experiment.
+
+    Presets and the translation of gin files set these. Lists and saved files show one only where it has been changed.
+    """
+    return option(default, meaning, traced=False)
+
+
 class Option(NamedTuple):
     """One option, with the value that it has in some object."""
 
@@ -66,6 +74,7 @@ class Option(NamedTuple):
     meaning: str
     only_if: Mapping[str, Any]
     changeable: bool
+    dormant: bool  # a private option that has not been changed
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -104,7 +113,7 @@ def options_of(whole: Any) -> dict[str, Option]:
 
 def unmet(found: Option, values: Mapping[str, Any]) -> str:
     """The conditions for `found` to have an effect that the other options' `values` do not meet, in words."""
-    failed = []
+    failed = ["it is changed"] if found.dormant else []
     for name, wanted in found.only_if.items():
         choices = wanted if isinstance(wanted, tuple) else (wanted,)
         if wanted == NONZERO and not values[name]:
@@ -139,12 +148,12 @@ def configure(whole: T, settings: Mapping[str, Any], owner: str, *, preset: Mapp
     values = {**(preset or {}), **settings}
     for name in values:
         if name not in options:
-            raise unknown(f"{owner} option", name, options)
+            raise unknown(f"{owner} option", name, [known for known in options if not known.startswith("_")])
     whole = _replace(whole, {name: options[name].check(value) for name, value in values.items()})
     options = options_of(whole)
     values = {name: found.value for name, found in options.items()}
     for name in settings:
-        if condition := unmet(options[name], values):
+        if not options[name].dormant and (condition := unmet(options[name], values)):
             raise UsageError(f"{name} has no effect on {owner} unless {condition}. Leave it out, or change that too.")
     return whole
 
@@ -158,8 +167,9 @@ def _walk(whole: Any) -> Iterator[Option]:
     for field in dataclasses.fields(whole):
         value = getattr(whole, field.name)
         if "meaning" in field.metadata:
-            notes = field.metadata
-            yield Option(field.name, value, field.type, notes["meaning"], notes["only_if"], notes["changeable"])
+            notes = (field.metadata[note] for note in ("meaning", "only_if", "changeable"))
+            dormant = field.name.startswith("_") and value == field.default
+            yield Option._make((field.name, value, field.type, *notes, dormant))
         elif dataclasses.is_dataclass(value):
             yield from _walk(value)
 

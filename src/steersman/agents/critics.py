@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from steersman.networks.layers import dense, uniform_within
+from steersman.networks.layers import uniform_within
 from steersman.networks.torso import Torso
 
 
@@ -17,7 +17,7 @@ class Critic(nn.Module):
     @nn.compact
     def __call__(self, obs: Array, action: Array) -> Array:
         inputs = jnp.concatenate([self.torso.encode(obs), action], axis=-1)
-        return dense(1, uniform_within(0.003))(self.torso.hidden(inputs, dense))[..., 0]
+        return self.torso.output(1, uniform_within(0.003))(self.torso.hidden(inputs, self.torso.dense))[..., 0]
 
 
 def init_critics(torso: Torso, count: int, key: PRNGKeyArray, obs: Array, action: Array) -> Any:

@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015). Rainbow's additions (Hessel et al. 2018) are settings."""
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -11,10 +12,10 @@ from steersman.agents.algorithm import Algorithm, Choice
 from steersman.agents.optimizer import Optimizer, Trained
 from steersman.agents.returns import Atoms, QNetwork, Returns, Role, check_support, support
 from steersman.agents.scaling import Scaling
-from steersman.networks.layers import NoisyDense, dense
+from steersman.networks.layers import NoisyDense
 from steersman.networks.torso import Torso
 from steersman.networks.weights import Weights
-from steersman.options import Count, Positive, Real, Share, option
+from steersman.options import Count, Positive, Real, Share, detail, option
 from steersman.replay.feed import Batch, Clock, Report, anneal_steps, when
 from steersman.replay.replay import Replay
 
@@ -32,6 +33,7 @@ class Expected(Returns):
     )
     v_max: Real = option(5.0, "the highest bin, likewise", only_if=BINNED, changeable=False)
     sigma_ratio: Positive = option(0.75, "σ of the target, in bins", only_if={"loss": "gaussian-histogram"})
+    _cost_weight: Positive = detail(1.0, "multiplies the cost of regression; 2 takes the ½ from the squared error")
 
     @property
     def binned(self) -> bool:
@@ -54,7 +56,7 @@ class Expected(Returns):
         if self.binned:
             return losses.cross_entropy(prediction, self._histogram(y)), error
         cost = losses.huber(error) if self.loss == "huber" else losses.squared(error)  # alg: cost
-        return cost, error
+        return self._cost_weight * cost, error
 
     def _histogram(self, y: Scalar) -> Array:
         bins = support(self.v_min, self.v_max, self.atoms)
@@ -86,10 +88,14 @@ class DQN(Algorithm):
     epsilon: Share = option(0.05, "the chance of a random action, once it has fallen from 1", only_if=NOT_NOISY)
     epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls", only_if=NOT_NOISY)
     anneal_steps: Count = anneal_steps(only_if=NOT_NOISY)
+    _epsilon_waits: bool = detail(False, "ε begins to fall at the last step of the warm-up")
+    _first_noise: Positive = detail(0.5, "the first spread of a noisy weight, times √inputs")
+    _priority_is_cost: bool = detail(False, "a transition's cost sets its priority, in place of its error")
 
     @property
     def network(self) -> QNetwork:
-        return QNetwork(self.returns, self.torso, NoisyDense if self.noisy else dense, self.actions.size, self.dueling)
+        layer = functools.partial(NoisyDense, first_spread=self._first_noise) if self.noisy else self.torso.dense
+        return QNetwork(self.returns, self.torso, layer, self.actions.size, self.dueling)
 
     def check(self, copies: int) -> None:
         self.returns.check()
@@ -110,6 +116,8 @@ class DQN(Algorithm):
     def chance_of_random(self, clock: Clock) -> Scalar | float:
         if self.noisy:
             return 0.0
+        if self._epsilon_waits:
+            clock = clock._replace(steps=clock.steps + 1 - self.needs.warmup_steps)
         steps = jnp.maximum(self.epsilon_fraction * self.anneal_steps, 1)  # alg: epsilon
         return clock.line(first=1, last=self.epsilon, steps=steps)  # alg: epsilon
 
@@ -132,7 +140,7 @@ class DQN(Algorithm):
         def loss(params: Any) -> tuple[Scalar, Array]:
             taken = of_action(self.predict(params, batch.obs, "online", online_key), batch.action)  # alg: taken
             costs, errors = jax.vmap(self.returns.cost)(taken, following, batch.reward, batch.discount)  # alg: costs
-            return jnp.mean(batch.weight * costs), errors  # alg: loss
+            return jnp.mean(batch.weight * costs), costs if self._priority_is_cost else errors  # alg: loss
 
         online, mean_cost, errors = self.optimizer.descend(loss, state.online, clock)  # alg: descend
         return state._replace(online=online), Report(mean_cost, errors)

@@ -11,8 +11,7 @@ from steersman.agents.dqn import DQN
 from steersman.agents.qr_dqn import midpoints
 from steersman.agents.returns import Atoms, QNetwork, Returns, Role
 from steersman.losses import quantile_huber
-from steersman.networks.layers import dense
-from steersman.options import Positive, option
+from steersman.options import Positive, Whole, detail, option
 
 
 class Sampled(NamedTuple):
@@ -26,6 +25,7 @@ class ImplicitQuantiles(Returns):
     policy_samples: Atoms = option(16, "K: levels averaged to choose an action")
     cosines: Atoms = option(64, "cosines that describe a level to the network")
     kappa: Positive = option(1.0, "κ: errors beyond this cost linearly")
+    _first_cosine: Whole = detail(0, "the lowest of their frequencies")
 
     def levels(self, network: QNetwork, batch: tuple[int, ...], role: Role) -> Float[Array, "*batch samples"]:
         """Random levels τ, or evenly spaced ones when the network is asked to be deterministic."""
@@ -40,8 +40,8 @@ class ImplicitQuantiles(Returns):
         split = max(len(torso.hidden_sizes) - 1, torso.network == "mlp")  # τ comes in before the last hidden layer
         psi = torso.hidden(torso.encode(obs), layer, torso.hidden_sizes[:split])  # alg: predict
         levels = self.levels(network, psi.shape[:-1], role)
-        cosines = jnp.cos(jnp.pi * jnp.arange(self.cosines) * levels[..., None])  # alg: embed
-        phi = nn.relu(dense(psi.shape[-1])(cosines))  # alg: embed
+        cosines = jnp.cos(jnp.pi * (self._first_cosine + jnp.arange(self.cosines)) * levels[..., None])  # alg: embed
+        phi = nn.relu(torso.dense(psi.shape[-1])(cosines))  # alg: embed
         features = torso.hidden(psi[..., None, :] * phi, layer, torso.hidden_sizes[split:])  # alg: predict
         values = jnp.swapaxes(network.head(features, 1)[..., 0], -1, -2)  # alg: predict
         return Sampled(values, jnp.broadcast_to(levels[..., None, :], values.shape))

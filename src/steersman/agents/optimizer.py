@@ -1,7 +1,7 @@
 """Gradient descent, as all the algorithms do it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Scalar
 
 from steersman.networks.weights import Weights
-from steersman.options import Count, NonNegative, Positive, Share, option
+from steersman.options import Count, NonNegative, Positive, Share, Whole, detail, option
 from steersman.replay.feed import Clock, anneal_steps
 
 Loss = Callable[[Any], tuple[Scalar, Any]]
@@ -22,6 +22,7 @@ class Trained(NamedTuple):
 
     weights: Weights
     moments: optax.OptState
+    last_loss: Scalar | None = None
 
     @property
     def params(self) -> Any:
@@ -37,22 +38,43 @@ class Optimizer(struct.PyTreeNode):
     anneal_learning_rate: bool = option(False, "lower the step size in a straight line", changeable=True)
     annealed_share: Share = option(0.0, "the share of it that is left in the end", only_if=ANNEALED)
     anneal_steps: Count = anneal_steps(only_if=ANNEALED)
+    _rule: Literal["adam", "rmsprop", "centered-rmsprop", "sgd"] = detail("adam", "what stands in Adam's place")
+    _momentum: Share = detail(0.9, "Adam's β₁, or the momentum of another rule")
+    _decay: Share = detail(0.999, "how slowly the mean square of the gradient moves: Adam's β₂")
+    _first_square: NonNegative = detail(0.0, "where RMSProp's mean square starts")
+    _anneal_updates: Whole = detail(0, "updates over which the step size falls to 0, if it does")
+    _keep_loss: bool = detail(False, "keep the last loss beside the weights, for logs")
+
+    @property
+    def rule(self) -> optax.GradientTransformation:
+        """Turns a gradient into the direction of a step."""
+        if self._rule == "adam":
+            rule = optax.scale_by_adam(self._momentum, self._decay, self.adam_epsilon)
+        else:
+            scale = optax.scale_by_stddev if self._rule == "centered-rmsprop" else optax.scale_by_rms
+            rule = (
+                optax.identity() if self._rule == "sgd" else scale(self._decay, self.adam_epsilon, self._first_square)
+            )
+            rule = optax.chain(rule, optax.trace(self._momentum)) if self._momentum else rule
+        if self._anneal_updates:
+            return optax.chain(rule, optax.scale_by_schedule(optax.linear_schedule(1.0, 0.0, self._anneal_updates)))
+        return rule
 
     def init(self, params: Any) -> Trained:
         weights = Weights.pack(params)
-        return Trained(weights, optax.scale_by_adam().init(weights.vector))
+        return Trained(weights, self.rule.init(weights.vector), jnp.float32(0) if self._keep_loss else None)
 
     def descend(self, loss: Loss, trained: Trained, clock: Clock) -> tuple[Trained, Scalar, Any]:
         """One step down `loss(params) -> (value, details)`. Returns the new weights, and the old value and details."""
-        weights, moments = trained
+        weights, moments, _ = trained
         with_slope = jax.value_and_grad(lambda w: loss(w.params), has_aux=True)  # alg: gradient
         (old_loss, details), slope = with_slope(weights)  # alg: gradient
         excess = jnp.sqrt(slope.vector @ slope.vector) / self.max_grad_norm  # alg: clip
         too_long = (self.max_grad_norm > 0) & (excess > 1)  # alg: clip
         gradient = slope.vector * jnp.where(too_long, 1 / excess, 1)  # alg: clip
-        direction, moments = optax.scale_by_adam(eps=self.adam_epsilon).update(gradient, moments)  # alg: adam
+        direction, moments = self.rule.update(gradient, moments)  # alg: adam
         weights = weights.replace(vector=weights.vector - self.step_size(clock) * direction)  # alg: adam
-        return Trained(weights, moments), old_loss, details
+        return Trained(weights, moments, old_loss if self._keep_loss else None), old_loss, details
 
     def step_size(self, clock: Clock) -> Scalar | float:
         if self.anneal_learning_rate:

@@ -11,7 +11,7 @@ from steersman.agents.algorithm import Algorithm, Choice
 from steersman.agents.optimizer import Loss, Trained
 from steersman.envs.spaces import Actions
 from steersman.networks.distributions import Categorical, Gaussian
-from steersman.networks.layers import dense, uniform_within
+from steersman.networks.layers import uniform_within
 from steersman.networks.torso import Torso
 from steersman.options import Positive, option
 from steersman.replay.feed import Clock, Report, Trajectory
@@ -26,7 +26,9 @@ class Actor(nn.Module):
     @nn.compact
     def __call__(self, obs: Array) -> Categorical | Gaussian:
         # Small last weights make the first policy nearly the same in every state.
-        outputs = dense(self.actions.size, uniform_within(0.003))(self.torso(obs, dense))  # alg: actor
+        gain = 0.01 if self.actions.discrete else 0.1
+        last = self.torso.output(self.actions.size, uniform_within(0.003), gain)  # alg: actor
+        outputs = last(self.torso(obs, self.torso.dense))  # alg: actor
         if self.actions.discrete:
             return Categorical(nn.log_softmax(outputs))  # alg: actor
         log_std = self.param("log_std", nn.zeros, (self.actions.size,))  # alg: gaussian
@@ -38,7 +40,7 @@ class Critic(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array) -> Array:
-        return dense(1)(self.torso(obs, dense))[..., 0]
+        return self.torso.output(1)(self.torso(obs, self.torso.dense))[..., 0]
 
 
 class State(NamedTuple):

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman.agents.algorithm import Choice
+from steersman.agents.joint import Joinable
 from steersman.agents.optimizer import Optimizer
-from steersman.agents.policy_gradient import PolicyGradient, State
+from steersman.agents.policy_gradient import State
 from steersman.errors import UsageError
 from steersman.losses import clipped_surrogate, generalized_advantages, squared
-from steersman.options import Count, NonNegative, Positive, Share, option
+from steersman.options import Count, NonNegative, Positive, Share, detail, option
 from steersman.replay.feed import Clock, Report, Trajectory
 from steersman.replay.rollouts import Rollout
 
@@ -24,7 +25,7 @@ class Samples(NamedTuple):
     target: Array
 
 
-class PPO(PolicyGradient):
+class PPO(Joinable):
     """Takes many gradient steps on each rollout, but gains nothing by moving far from the policy that made it."""
 
     needs: Rollout = Rollout(rollout_steps=2048)
@@ -34,6 +35,8 @@ class PPO(PolicyGradient):
     gae_lambda: Share = option(0.95, "λ: 1 gives n-step returns, 0 one-step errors")
     clip_range: Positive = option(0.2, "ε: how far a ratio of probabilities may move from 1 with any gain")
     entropy_weight: NonNegative = option(0.0, "the reward for keeping the policy random")
+    _clip_values: bool = detail(False, "the critic, too, gains nothing by moving more than ε")
+    _reward_limit: NonNegative = detail(0.0, "clips scaled rewards, unless it is 0")
 
     def check(self, copies: int) -> None:
         if self.batch_size < 2 or (self.needs.rollout_steps * copies) % self.batch_size:
@@ -48,6 +51,8 @@ class PPO(PolicyGradient):
         return Choice(action, extras=policy.log_prob(action))  # alg: old
 
     def update(self, state: State, key: PRNGKeyArray, batch: Trajectory, clock: Clock) -> tuple[State, Report]:
+        if self._reward_limit:
+            batch = batch._replace(reward=jnp.clip(batch.reward, -self._reward_limit, self._reward_limit))
         td_errors, values = self.td_errors(state.critic.params, batch)  # alg: advantages
         advantages = generalized_advantages(td_errors, batch.discount, batch.ended, self.gae_lambda)  # alg: advantages
         samples = Samples(batch.obs, batch.action, batch.extras, advantages, values + advantages)  # alg: target
@@ -67,13 +72,17 @@ class PPO(PolicyGradient):
     def improve(self, state: State, samples: Samples, clock: Clock) -> tuple[State, Report]:
         advantages = (samples.advantage - samples.advantage.mean()) / (samples.advantage.std() + 1e-8)  # alg: standard
 
-        def actor_loss(params: Any) -> tuple[Scalar, None]:
-            policy = self.pi(params, samples.obs)  # alg: ratio
+        def actor_loss(policy: Any) -> Scalar:
             ratio = jnp.exp(policy.log_prob(samples.action) - samples.old_log_prob)  # alg: ratio
             gain = clipped_surrogate(ratio, advantages, self.clip_range)  # alg: clip
-            return -jnp.mean(gain + self.entropy_weight * policy.entropy()), None  # alg: entropy
+            return -jnp.mean(gain + self.entropy_weight * policy.entropy())  # alg: entropy
 
-        def critic_loss(params: Any) -> tuple[Scalar, None]:
-            return jnp.mean(squared(samples.target - self.v(params, samples.obs))), None  # alg: critic
+        def critic_loss(values: Array) -> Scalar:
+            costs = squared(samples.target - values)  # alg: critic
+            if self._clip_values:
+                old = samples.target - samples.advantage
+                near = jnp.clip(values, old - self.clip_range, old + self.clip_range)
+                costs = jnp.maximum(costs, squared(samples.target - near))
+            return costs.mean()  # alg: critic
 
-        return self.descend_both(actor_loss, critic_loss, state, clock)  # alg: descend
+        return self.descend_at(samples.obs, actor_loss, critic_loss, state, clock)  # alg: descend

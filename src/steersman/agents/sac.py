@@ -13,10 +13,10 @@ from steersman.agents.critics import init_critics, q_values
 from steersman.agents.optimizer import Optimizer, Trained
 from steersman.losses import squared
 from steersman.networks.distributions import Gaussian
-from steersman.networks.layers import dense, uniform_within
+from steersman.networks.layers import uniform_within
 from steersman.networks.torso import Torso
 from steersman.networks.weights import Weights
-from steersman.options import Positive, Real, Share, option
+from steersman.options import Positive, Real, Share, Whole, detail, option
 from steersman.replay.feed import Batch, Clock, Report
 from steersman.replay.replay import Replay
 
@@ -29,7 +29,8 @@ class Actor(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array) -> Gaussian:
-        mean, log_std = jnp.split(dense(2 * self.size, uniform_within(0.003))(self.torso(obs, dense)), 2, axis=-1)
+        outputs = self.torso.output(2 * self.size, uniform_within(0.003))(self.torso(obs, self.torso.dense))
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
         return Gaussian(mean, jnp.clip(log_std, -20, 2))
 
 
@@ -54,6 +55,7 @@ class SAC(Algorithm):
         0.01, "α at the start: what a nat of entropy is worth in scaled reward", changeable=False
     )
     target_entropy: Real = option(-1.0, "the entropy to keep, per dimension of the action")
+    _copy_period: Whole = detail(0, "steps between whole copies into the targets, if those stand in for tau")
 
     def init(self, key: PRNGKeyArray, obs: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -100,7 +102,8 @@ class SAC(Algorithm):
             return log_alpha * (entropy - self.target_entropy * self.actions.size), None  # alg: temperature
 
         tuned, _, _ = self.optimizer.descend(temperature_loss, state.log_temperature, clock)  # alg: temperature
-        target = optax.incremental_update(critic.weights, state.critic_target, self.tau)  # alg: track
+        tau = 1.0 * (clock.steps % self._copy_period < self.needs.update_every) if self._copy_period else self.tau
+        target = optax.incremental_update(critic.weights, state.critic_target, tau)  # alg: track
         return State(actor, critic, tuned, target), Report(critic_cost + actor_cost, jnp.abs(errors).mean(axis=0))
 
     def q_value(self, state: State, obs: Array, action: Array) -> Scalar:

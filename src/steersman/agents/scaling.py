@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Scalar
 
 from steersman.envs.spaces import LARGEST_BOUND, frame_bounds
 from steersman.errors import UsageError
-from steersman.options import Real, option
+from steersman.options import Positive, Real, detail, option
 
 LIMIT = 10.0  # on a scaled observation, so that one wild reading cannot wreck the weights
 MEMORY = 2**20  # samples; float32 could not tell a smaller share of the mean from nothing
@@ -61,6 +61,9 @@ class Scaling(struct.PyTreeNode):
     scale_rewards: bool = option(True, "divide rewards by the running RMS of the discounted return")
     clip_rewards: bool = option(False, "learn from rewards clipped to ±1; logs keep the raw ones")
     return_limit: float = struct.field(pytree_node=False, default=math.inf)  # that no scaled return so far exceeds
+    _clip_observations: bool = detail(True, "keep standardised observations within ±10")
+    _reward_scale: Positive = detail(1.0, "multiplies rewards that are not scaled otherwise")
+    _return_spread: bool = detail(False, "scale rewards by the return's standard deviation, in place of its RMS")
 
     def fit(self, space: Space) -> Self:
         """With the bounds of `space` filled in, where they are needed."""
@@ -108,12 +111,14 @@ class Scaling(struct.PyTreeNode):
             return jnp.clip(frames / moments.rms, -LIMIT, LIMIT)
         spread = jnp.maximum(jnp.sqrt(moments.variance), 1e-6 * jnp.abs(moments.mean))  # below that lies rounding
         standard = (frames - moments.mean) * jnp.where(spread > 0, 1 / spread, 0)  # alg: observation
-        return jnp.clip(standard, -LIMIT, LIMIT)
+        return jnp.clip(standard, -LIMIT, LIMIT) if self._clip_observations else standard
 
     def reward_unit(self, scalers: Scalers) -> Scalar | float:
         """The raw reward that counts as 1."""
         if scalers.returns is None:
-            return 1.0
+            return 1 / self._reward_scale
+        if self._return_spread:
+            return jnp.sqrt(scalers.returns.variance + 1e-8)
         return jnp.maximum(scalers.returns.rms, scalers.peak_return / self.return_limit)  # alg: reward
 
     def _seen(self, moments: Moments | None, frames: Array, chosen: Array) -> Moments | None:

@@ -7,24 +7,31 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from steersman.networks.layers import XAVIER
+
 
 class NatureCNN(nn.Module):
     """The convolutions of Mnih et al. 2015, padded as in Dopamine, so that they take images of any size."""
 
+    kernel_init: nn.initializers.Initializer = XAVIER
+    padding: str = "SAME"
+
     @nn.compact
     def __call__(self, x: Array) -> Float[Array, "batch features"]:
         for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            x = nn.relu(nn.Conv(channels, (size, size), stride, kernel_init=nn.initializers.xavier_uniform())(x))
+            x = nn.relu(nn.Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
         return x.reshape(len(x), -1)
 
 
 class ImpalaCNN(nn.Module):
     """The residual network of Espeholt et al. 2018."""
 
+    width: int = 1
+
     @nn.compact
     def __call__(self, x: Array) -> Float[Array, "batch features"]:
-        for channels in (16, 32, 32):
-            x = nn.Conv(channels, (3, 3), kernel_init=nn.initializers.xavier_uniform())(x)
+        for channels in (16 * self.width, 32 * self.width, 32 * self.width):
+            x = nn.Conv(channels, (3, 3), kernel_init=XAVIER)(x)
             x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
             for _ in range(2):
                 inner = nn.Conv(channels, (3, 3))(nn.relu(x))

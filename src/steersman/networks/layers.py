@@ -10,6 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 Layer = Callable[[int], nn.Module]  # makes a layer with so many outputs
 XAVIER = nn.initializers.xavier_uniform()
+INITIALIZERS = {
+    "xavier": XAVIER,
+    "fan-in": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),  # within ±3^¼ / √inputs
+    "orthogonal": nn.initializers.orthogonal(2**0.5),
+}
 
 
 def uniform_within(bound: float) -> nn.initializers.Initializer:
@@ -46,11 +51,12 @@ class NoisyDense(nn.Module):
     """
 
     size: int
+    first_spread: float = 0.5  # times 1 / √inputs
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         inputs = x.shape[-1]
-        mean, spread = uniform_within(inputs**-0.5), nn.initializers.constant(0.5 * inputs**-0.5)
+        mean, spread = uniform_within(inputs**-0.5), nn.initializers.constant(self.first_spread * inputs**-0.5)
         y = dense(self.size, mean, bias_init=mean, name="mean")(x)  # alg: noisy
         if self.has_rng("sample"):
             noise = jax.random.normal(self.make_rng("sample"), (inputs + self.size,))  # alg: noise

@@ -9,10 +9,10 @@ from jaxtyping import Array
 
 from steersman.errors import UsageError
 from steersman.networks.encoders import ImpalaCNN, NatureCNN, fourier_basis
-from steersman.networks.layers import MLP, Layer
-from steersman.options import NONZERO, Count, option
+from steersman.networks.layers import INITIALIZERS, MLP, XAVIER, Layer, dense
+from steersman.options import NONZERO, Count, detail, option
 
-CONVOLUTIONAL = {"nature": NatureCNN, "impala": ImpalaCNN}
+CONVOLUTIONAL = ("nature", "impala")
 MOST_FOURIER_FEATURES = 100_000
 
 
@@ -28,6 +28,10 @@ class Torso(struct.PyTreeNode):
     )
     fourier_order: Count = option(3, "the highest frequency", only_if={"network": "fourier"})
     obs_axes: int = struct.field(pytree_node=False, default=1)
+    _initializer: Literal["usual", "xavier", "fan-in", "orthogonal"] = detail("usual", "how weights are first drawn")
+    _padding: Literal["SAME", "VALID"] = detail("SAME", "of the Nature convolutions")
+    _width: Count = detail(1, "multiplies the channels of the Impala network")
+    _bias: bool = detail(True, "whether dense layers have one")
 
     def fit(self, image: bool, size: int) -> Self:
         """For observations that are an `image`, or else a vector of this `size`."""
@@ -52,11 +56,22 @@ class Torso(struct.PyTreeNode):
         x = obs.reshape(-1, *obs.shape[-self.obs_axes :])  # an encoder sees exactly one batch axis
         if isinstance(self.network, nn.Module):
             x = self.network.copy()(x)
-        elif self.network in CONVOLUTIONAL:
-            x = CONVOLUTIONAL[self.network]()(x)
+        elif self.network == "nature":
+            x = NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding)(x)
+        elif self.network == "impala":
+            x = ImpalaCNN(self._width)(x)
         elif self.network == "fourier":
             x = fourier_basis(x, self.fourier_order)
         return x.reshape(*obs.shape[: -self.obs_axes], -1)
 
     def hidden(self, x: Array, layer: Layer, sizes: Sequence[int] | None = None) -> Array:
         return MLP(self.hidden_sizes if sizes is None else sizes, getattr(nn, self.activation), layer)(x)
+
+    def dense(self, size: int) -> nn.Dense:
+        """A plain layer."""
+        return dense(size, INITIALIZERS.get(self._initializer, XAVIER), use_bias=self._bias)
+
+    def output(self, size: int, usual: nn.initializers.Initializer = XAVIER, gain: float = 1.0) -> nn.Dense:
+        """The last layer of an actor or a critic. `gain` is for orthogonal weights."""
+        initializers = {**INITIALIZERS, "usual": usual, "orthogonal": nn.initializers.orthogonal(gain)}
+        return dense(size, initializers[self._initializer], use_bias=self._bias)

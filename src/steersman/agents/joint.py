@@ -1,0 +1,79 @@
+"""An actor and a critic that learn as one, down the sum of their losses, as PPO's do on Atari."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from steersman.agents.optimizer import Trained
+from steersman.agents.policy_gradient import Actor, Critic, PolicyGradient
+from steersman.envs.spaces import Actions
+from steersman.networks.torso import Torso
+from steersman.options import NonNegative, detail
+from steersman.replay.feed import Clock, Report
+
+Cost = Callable[[Any], Scalar]  # of a network's output
+
+
+class Both(nn.Module):
+    torso: Torso
+    actions: Actions
+    shared: bool
+
+    @nn.compact
+    def __call__(self, obs: Array) -> tuple[Any, Array]:
+        torso = self.torso
+        if self.shared:
+            obs, torso = torso(obs, torso.dense), torso.replace(network="mlp", hidden_sizes=(), obs_axes=1)
+        return Actor(torso, self.actions)(obs), Critic(torso)(obs)
+
+
+class Joined(NamedTuple):
+    actor: Trained
+    readings: Float[Array, "3"]  # the actor's loss, the critic's and the entropy, in the last minibatch
+
+    @property
+    def critic(self) -> Trained:
+        return self.actor
+
+
+class Joinable(PolicyGradient):
+    """Keeps the two apart unless `_joint` is set."""
+
+    _joint: Literal["nothing", "optimizer", "torso"] = detail("nothing", "what actor and critic share")
+    _value_weight: NonNegative = detail(1.0, "the weight of the critic's loss in their sum")
+
+    @property
+    def both(self) -> Any:
+        return None if self._joint == "nothing" else Both(self.torso, self.actions, shared=self._joint == "torso")
+
+    def init(self, key: PRNGKeyArray, obs: Array) -> Any:
+        if self.both is None:
+            return super().init(key, obs)
+        return Joined(self.optimizer.init(self.both.init(key, obs)), jnp.zeros(3, jnp.float32))
+
+    def pi(self, params: Any, obs: Array) -> Any:
+        return super().pi(params, obs) if self.both is None else self.both.apply(params, obs)[0]
+
+    def v(self, params: Any, obs: Array) -> Any:
+        return super().v(params, obs) if self.both is None else self.both.apply(params, obs)[1]
+
+    def descend_at(self, obs: Array, of_policy: Cost, of_values: Cost, state: Any, clock: Clock) -> tuple[Any, Report]:
+        """One step down the costs of the policy and of the values at `obs`."""
+        if self.both is None:
+            return self.descend_both(
+                lambda params: (of_policy(self.pi(params, obs)), None),
+                lambda params: (of_values(self.v(params, obs)), None),
+                state,
+                clock,
+            )
+
+        def loss(params: Any) -> tuple[Scalar, Array]:
+            policy, values = self.both.apply(params, obs)
+            readings = jnp.array([of_policy(policy), of_values(values), policy.entropy().mean()])
+            return readings[0] + self._value_weight * readings[1], readings
+
+        trained, total, readings = self.optimizer.descend(loss, state.actor, clock)
+        return Joined(trained, readings), Report(total)
