@@ -1,4 +1,4 @@
-"""What you need to bring a task or an agent of your own."""
+"""What you need to bring a task, an agent or a collector of your own."""
 
 from steersman.agents.algorithm import Algorithm, Choice
 from steersman.agents.optimizer import Optimizer
@@ -10,21 +10,25 @@ from steersman.options import option
 from steersman.replay.feed import Batch, Clock, Report, Trajectory
 from steersman.replay.replay import Replay
 from steersman.replay.rollouts import Episodes, Rollout
+from steersman.training.collectors import Collector, StatisticsInstance, add_collector
 
 __all__ = [
     "Algorithm",
     "Batch",
     "Choice",
     "Clock",
+    "Collector",
     "Episodes",
     "Optimizer",
     "Outcome",
     "Replay",
     "Report",
     "Rollout",
+    "StatisticsInstance",
     "Task",
     "Torso",
     "Trajectory",
+    "add_collector",
     "dense",
     "option",
     "register_agent",

@@ -15,6 +15,7 @@ from steersman.cli.assignments import gather
 from steersman.cli.display import show_summary
 from steersman.envs.registry import TASKS
 from steersman.errors import UsageError
+from steersman.training.collectors import find_collectors
 
 STEPS_ELSEWHERE = 100_000  # the budget for an environment that is not built in
 
@@ -34,6 +35,10 @@ def train(
     eval_episodes: Annotated[
         int | None, Option(help="Episodes of the closing evaluation.", show_default="25 on a simulator")
     ] = None,
+    collectors: Annotated[
+        list[str] | None,
+        Option("--collector", metavar="NAME", help="Also record to console, csv, tensorboard, pickle or module:class."),
+    ] = None,
 ) -> None:
     """Train an agent. The same command with the same --out resumes."""
     options, env_options, run = gather(config, assignments)
@@ -43,6 +48,8 @@ def train(
                 f"{config} records every setting of a run with {key} {run.get(key)}, so it would override those of "
                 f"{given}. Leave one of them out, or write a file with only the options that you want."
             )
+
+    collectors = list(find_collectors(collectors or ()))
 
     from steersman.envs.source import Source
     from steersman.options import Whole, checked
@@ -70,6 +77,7 @@ def train(
             out=out,
             checkpoint_every=checkpoint_every,
             eval_episodes=eval_episodes,
+            collectors=collectors,
             progress_bar=True,
         )
     except (KeyboardInterrupt, SystemExit):

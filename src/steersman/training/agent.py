@@ -1,6 +1,7 @@
 """The agent that users hold."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -15,9 +16,11 @@ from steersman.options import Count, Whole, checked, settings_of
 from steersman.replay.replay import Replay
 from steersman.training import checkpoint, queries, settings
 from steersman.training.checkpoint import Checkpoint
+from steersman.training.collectors import Collectors, find_collectors
+from steersman.training.collectors.recorder import Recorder
 from steersman.training.queries import Query
 from steersman.training.recipe import Recipe
-from steersman.training.reporting import progress_shown, summarize, write_report
+from steersman.training.reporting import draw_pictures, progress_shown, summarize, write_scores
 from steersman.training.run_folder import RunFolder, find_checkpoint
 from steersman.training.session import Session
 from steersman.training.signals import deferred_signals
@@ -93,18 +96,21 @@ class Agent:
         out: Path | str | None = None,
         checkpoint_every: int | None = None,
         eval_episodes: int | None = None,
+        collectors: Sequence[str] = (),
         progress_bar: bool = False,
     ) -> Self:
         """Takes exactly `steps` more steps.
 
         `out` keeps a run folder, with a checkpoint every 30 s or `checkpoint_every` steps, and on Ctrl-C or SIGTERM.
         Its summary includes `eval_episodes` on a second copy of the environment: by default 25, on a simulator only.
+        `collectors` also record the run there as it goes: "console", "csv", "tensorboard", "pickle" or your own.
         """
         total = checked("the total of steps", self.steps + checked("steps", steps, Whole), Whole)
         eval_episodes = None if eval_episodes is None else checked("eval_episodes", eval_episodes, Episodes)
         every = None if checkpoint_every is None else checked("checkpoint_every", checkpoint_every, Count)
-        if (every or eval_episodes) and out is None:
-            raise UsageError("checkpoint_every and eval_episodes need a folder to write to. Give out as well.")
+        collectors = list(find_collectors(collectors))
+        if (every or eval_episodes or collectors) and out is None:
+            raise UsageError("checkpoint_every, eval_episodes and collectors need a folder. Give out as well.")
         for name, count in (("steps", total), ("checkpoint_every", every or 0)):
             if count % (copies := self._session.copies):
                 raise UsageError(f"{name} must be a multiple of num_envs={copies}, since the copies step together.")
@@ -119,14 +125,13 @@ class Agent:
         with folder.claimed(config):
             folder.check_continued_by(self.steps, self.episodes)
             folder.write_config(config)
-            with shown as show:
-                self._trainer.run(total, every, lambda: folder.write_checkpoint(self._checkpoint()), show)
-            try:
-                evaluation = self._trainer.evaluate(eval_episodes) if eval_episodes else None
-            except UsageError as error:
-                evaluation = None
-                warnings.warn(f"The run is saved, but was not evaluated. {error}", stacklevel=2)
-            write_report(folder, self._recipe.title, self.summary(), self.episodes, evaluation, source.task)
+            with Collectors(folder.path, collectors, resume_after=self.steps, in_steps=True) as opened:
+                recorder = Recorder(self._session, opened) if collectors else None
+                with shown as show:
+                    self._trainer.run(total, every, lambda: folder.write_checkpoint(self._checkpoint()), show, recorder)
+                evaluation = self._trainer.closing_evaluation(eval_episodes)
+                write_scores(folder, self.summary(), evaluation, recorder)
+            draw_pictures(folder, self._recipe.title, self.summary(), self.episodes, evaluation, source.task)
         return self
 
     def evaluate(self, episodes: int = 25, env: Any = None) -> dict[str, float]:

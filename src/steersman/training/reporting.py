@@ -1,6 +1,7 @@
 """What a run tells its user: the progress bar, the summary and the pictures."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from rich.console import Console
 
 from steersman.beam.steering import Steering
 from steersman.envs.task import Task
+from steersman.training.collectors.recorder import Recorder
 from steersman.training.episodes import EpisodeLog, shots_to_converge
 from steersman.training.evaluation import Evaluation
 from steersman.training.run_folder import RunFolder
@@ -55,7 +57,22 @@ def summarize(steps: int, episodes: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return summary
 
 
-def write_report(
+def write_scores(
+    folder: RunFolder, summary: Mapping[str, Any], evaluation: Evaluation | None, recorder: Recorder | None
+) -> None:
+    if evaluation and recorder and _evaluated_step(folder) != summary["steps"]:  # a finished run may be run again
+        recorder.note_evaluation(evaluation.summary())
+    folder.write_summary({**summary, "evaluation": evaluation and evaluation.summary()})
+
+
+def _evaluated_step(folder: RunFolder) -> int | None:
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        earlier = json.loads((folder.path / "summary.json").read_bytes())
+        return earlier["steps"] if earlier["evaluation"] else None
+    return None
+
+
+def draw_pictures(
     folder: RunFolder,
     title: str,
     summary: Mapping[str, Any],
@@ -66,7 +83,6 @@ def write_report(
     from steersman.plots.curves import plot_curves
     from steersman.plots.orbit import plot_orbit
 
-    folder.write_summary({**summary, "evaluation": evaluation and evaluation.summary()})
     converged_at = summary["shots_to_converge"] if summary.get("converged") else None
     plot_curves(folder.path / "curves.png", episodes, title, converged_at)
     orbit = folder.path / "orbit.png"

@@ -11,6 +11,7 @@ import numpy as np
 from steersman.envs.source import Source, is_replayable, wrappers_with_memory
 from steersman.envs.space_json import describe
 from steersman.errors import UsageError
+from steersman.training.collectors.recorder import Recorder
 from steersman.training.compiled_loop import CompiledLoop
 from steersman.training.evaluation import Evaluation, evaluate_env, evaluate_task
 from steersman.training.host_loop import HostLoop
@@ -51,27 +52,45 @@ class Trainer:
             )
         return source
 
-    def run(self, total: int, every: int | None, save: Callable[[], None], show: Callable[[], None]) -> None:
+    def run(
+        self,
+        total: int,
+        every: int | None,
+        save: Callable[[], None],
+        show: Callable[[], None],
+        recorder: Recorder | None = None,
+    ) -> None:
         """Steps on to `total`. Calls `save` at the end, on a signal or an error, and every so many steps or seconds."""
         session, loop, saved_at = self._session, self._resumed_loop(), time.monotonic()
         saved_steps = None
+
+        def record_and_save() -> None:
+            try:
+                if recorder:
+                    recorder.flush()  # first, since a resume can drop what is too much but not supply what is missing
+            finally:
+                save()
+
         try:
             while (steps := session.log.steps) < total:
                 stop_at = min(total, steps - steps % every + every) if every else total
+                pause_at = min(stop_at, recorder.next_stop) if recorder else stop_at
                 with deferred_signals() as signalled:
                     try:
-                        loop.run((stop_at - steps) // session.copies, CHUNK_SECONDS, signalled)
+                        loop.run((pause_at - steps) // session.copies, CHUNK_SECONDS, signalled)
                     except BaseException:
                         session.abandon()  # the environment may have moved without the step being stored
                         raise
+                    if recorder:
+                        recorder.note()
                     overdue = not every and time.monotonic() > saved_at + CHECKPOINT_SECONDS
                     if overdue or session.log.steps == stop_at or signalled():
-                        save()
+                        record_and_save()
                         saved_steps, saved_at = session.log.steps, time.monotonic()
                 show()
         finally:
             if saved_steps != session.log.steps and session.sound():
-                save()
+                record_and_save()
 
     def evaluate(self, episodes: int, other: Source | None = None) -> Evaluation:
         source = other or self.checked_source()
@@ -98,6 +117,13 @@ class Trainer:
         if wanted and source.factory is None and not is_replayable(source.env):
             raise UsageError("eval_episodes needs a second copy of the environment. Give it as a name or a function.")
         return wanted
+
+    def closing_evaluation(self, episodes: int) -> Evaluation | None:
+        try:
+            return self.evaluate(episodes) if episodes else None
+        except UsageError as error:
+            warnings.warn(f"The run is saved, but was not evaluated. {error}", stacklevel=3)
+            return None
 
     def abandon(self) -> None:
         self._session.abandon()

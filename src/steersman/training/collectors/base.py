@@ -1,0 +1,60 @@
+"""What a collector is, and what it is given."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steersman.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class StatisticsInstance:
+    """One value of the series `name`. The built-in collectors keep only the type "scalar"."""
+
+    name: str
+    value: Any
+    step: int
+    type: str = "scalar"
+
+
+class Collector:
+    """A place for a run's numbers. Subclass it, define `write`, and register the class with `add_collector`."""
+
+    def __init__(self, base_dir: Path | str) -> None:
+        self.base_dir = Path(base_dir)
+
+    @property
+    def folder(self) -> Path:
+        """`metrics/NAME` in the run's folder, which is made on first use."""
+        folder = self.base_dir / "metrics" / self.get_name()
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def get_name(self) -> str:
+        return type(self).__name__.removesuffix("Collector").lower()
+
+    def resume(self, step: int) -> None:
+        """Called before the first `write`. Drop what you hold from after `step`: the run will send it again."""
+
+    def write(self, statistics: Sequence[StatisticsInstance]) -> None:
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """Called before each checkpoint. What has been written must now outlive a kill."""
+
+    def close(self) -> None:
+        """Called last, also after an error."""
+
+
+def scalars(statistics: Sequence[StatisticsInstance]) -> Iterator[tuple[int, str, float]]:
+    """The step, the name on one line, and the value as a plain number, of each scalar."""
+    for statistic in statistics:
+        if statistic.type == "scalar":
+            value = np.asarray(statistic.value)
+            if value.size != 1 or not isinstance(number := value.item(), numbers.Real):
+                raise UsageError(f"{statistic.name} is {statistic.value!r}. Give one number, or another type.")
+            yield int(statistic.step), " ".join(statistic.name.splitlines()), number + 0  # a bool becomes 0 or 1
