@@ -12,6 +12,7 @@ from steersman.files import replacing
 
 INK, GREY, FAINT = "#1f2933", "#66737f", "#e6eaee"
 BLUE, ORANGE, GREEN, RED = "#1c6bb0", "#e08a1e", "#1b8a6b", "#c62f3e"
+PALETTE = (BLUE, ORANGE, GREEN, RED, "#7d56b8", "#3fb1d4", "#8c5a3c", "#d667ae", "#8f9a1d", GREY)
 LONGEST_TITLE = 80
 
 
