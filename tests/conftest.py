@@ -23,6 +23,11 @@ def missing(reason):
     pytest.skip(reason)
 
 
+@pytest.fixture(name="missing")
+def missing_fixture():
+    return missing
+
+
 @pytest.fixture
 def data():
     def find(name):

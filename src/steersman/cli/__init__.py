@@ -11,7 +11,9 @@ from steersman.cli.dopamine import dopamine
 from steersman.cli.evaluate import evaluate
 from steersman.cli.explain import explain
 from steersman.cli.listing import list_all
+from steersman.cli.report import report
 from steersman.cli.site import site
+from steersman.cli.sweep import sweep
 from steersman.cli.train import train
 from steersman.cli.watch import watch
 from steersman.errors import NonFiniteError, UsageError
@@ -27,6 +29,8 @@ app.command()(train)
 app.command()(evaluate)
 app.command("list")(list_all)
 app.command()(watch)
+app.command()(sweep)
+app.command()(report)
 app.command()(dopamine)
 app.command()(explain)
 app.command()(site)

@@ -29,15 +29,20 @@ def gather(config: Path | None, assignments: Sequence[str] | None) -> Assignment
         if key not in RUN_KEYS:
             raise unknown(f"key under [run] in {config}:", key, RUN_KEYS)
     for assignment in assignments or ():
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (name and equals and text):
-            raise UsageError(f"--set {assignment} is not of the form NAME=VALUE, as in --set learning_rate=3e-4.")
-        (env if name.startswith("env.") else options)[name.removeprefix("env.")] = _parse(text)
+        name, value = parse_assignment("--set", assignment)
+        (env if name.startswith("env.") else options)[name.removeprefix("env.")] = value
     for name in RUN_KEYS[:5]:
         if name in options:
             place = "the command's argument" if name in ("agent", "env") else f"--{name}"
             raise UsageError(f"{name} is not an option. Give it as {place}, or under [run] in the --config file.")
     return Assignments(options, env, run)
+
+
+def parse_assignment(flag: str, assignment: str) -> tuple[str, Any]:
+    name, equals, text = (part.strip() for part in assignment.partition("="))
+    if not (name and equals and text):
+        raise UsageError(f"{flag} {assignment} is not of the form NAME=VALUE. Write it with an equals sign.")
+    return name, _parse(text)
 
 
 def _parse(text: str) -> Any:

@@ -10,17 +10,20 @@ from steersman.agents.registry import AGENTS, add_installed_agents
 from steersman.cli.display import show_table
 from steersman.envs.registry import TASKS, default_task
 from steersman.errors import unknown
+from steersman.files import read_toml
 from steersman.presets import all_presets
+from steersman.study.shipped import all_studies
 
 
-def list_all(name: Annotated[str | None, Argument(help="An agent, a task or a preset.")] = None) -> None:
-    """List the agents, tasks and presets, or the options of one."""
+def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a preset or a study.")] = None) -> None:
+    """List the agents, tasks, presets and studies, or the options of one."""
     presets = all_presets()
     add_installed_agents()
     if name is None:
         show_table("Agents", ((name, entry.summary) for name, entry in AGENTS.items()))
         show_table("Tasks (any Gymnasium id works too)", ((name, entry.summary) for name, entry in TASKS.items()))
         show_table("Presets", ((name, preset["summary"]) for name, preset in presets.items()))
+        show_table("Studies", ((name, read_toml(path)["summary"]) for name, path in all_studies().items()))
         print("For the options of any of them: steersman list NAME")
     elif name in AGENTS:
         from steersman.training.settings import defaults
@@ -33,8 +36,10 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task or a pr
         for agents, table in presets[name].items():
             if agents != "summary":
                 show_table(f"[{agents}]", ((option, json.dumps(value)) for option, value in table.items()))
-    else:
-        raise unknown("agent, task or preset", name, [*AGENTS, *TASKS, *presets])
+    elif name not in all_studies():
+        raise unknown("agent, task, preset or study", name, [*AGENTS, *TASKS, *presets, *all_studies()])
+    if name in all_studies():  # a preset may have the same name
+        print(f"# The study {name}. Save it as a TOML file to change it.\n{all_studies()[name].read_text('utf-8')}")
 
 
 def _show_options(title: str, whole: Any, fixed: Mapping[str, Any]) -> None:

@@ -6,6 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+# The last is submitit's warning that a SLURM job is about to be stopped.
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR2")]
+
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[Callable[[], bool]]:
@@ -22,7 +25,7 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
         restore()
 
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in SIGNALS:
             if signal.getsignal(number) not in (None, signal.SIG_IGN):
                 handlers[number] = signal.signal(number, note)
     try:

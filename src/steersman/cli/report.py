@@ -1,0 +1,42 @@
+"""`steersman report`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from steersman.cli.display import show_table
+from steersman.errors import UsageError
+
+
+def report(
+    folder: Annotated[Path, Argument(help="A study's folder; with --baselines, that of one run.")],
+    baselines: Annotated[
+        Path | None, Option(help="One of Dopamine's baselines JSON files, to draw a run over.")
+    ] = None,
+) -> None:
+    """Write a study's tables, statistics and pictures, and one page with them all."""
+    from steersman.study.folder import StudyFolder
+
+    study = StudyFolder(folder)
+    if baselines:
+        if study.plan_file.exists():
+            raise UsageError(f"--baselines draws one run, but {folder} is a study. Give the folder of a run.")
+        from steersman.dopamine.baselines import plot_over_baselines
+
+        plot_over_baselines(folder, baselines, picture := folder / "baselines.png")
+        print(f"Wrote {picture}")
+        return
+    study.plan()
+
+    from steersman.study.report import number, write_report
+    from steersman.study.tables import SCORES
+
+    plan, page, main, notes = write_report(study)
+    for (task, score), rows in main.groupby(["task", "score"], sort=False):
+        cells = []
+        for row in rows.itertuples():
+            interval = f" ({number(row.mean_low)} to {number(row.mean_high)})" if row.n > 1 else ""
+            cells.append((row.agent, f"{number(row.mean)}{interval}, {row.n} of {len(plan.seeds)} runs"))
+        show_table(f"{task}: {SCORES[score].lower()}, mean and 95% interval", cells)
+    print(*notes, f"Wrote {folder / page.relative_to(study.path)}, with CSV files and pictures beside it.", sep="\n")

@@ -1,0 +1,106 @@
+"""`steersman sweep`"""
+
+import collections
+import enum
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from steersman.cli.assignments import parse_assignment
+from steersman.cli.display import show_table
+from steersman.errors import UsageError
+
+TOGETHER_ON_GPU = 64
+Place = enum.StrEnum("Place", ["local", "slurm", "dask"])
+
+
+def sweep(
+    study: Annotated[str, Argument(help="A shipped study (see `steersman list`) or a TOML file.")],
+    out: Annotated[Path | None, Option(help="The study's folder.", show_default="runs/STUDY")] = None,
+    seeds: Annotated[int | None, Option(help="How many for each case.", show_default="the study's")] = None,
+    on: Annotated[Place, Option(help="Where the runs are done.")] = Place.local,
+    workers: Annotated[
+        int | None, Option(min=1, help="Processes, or SLURM jobs.", show_default="one a core or GPU; 256 on SLURM")
+    ] = None,
+    together: Annotated[
+        int | None, Option(min=1, max=4096, help="Runs under one vmap.", show_default="64 on a local GPU, else 1")
+    ] = None,
+    slurm: Annotated[
+        list[str] | None, Option(metavar="K=V", help="A setting of the jobs, such as partition=gpu or time=120.")
+    ] = None,
+    scheduler: Annotated[str | None, Option(help="A Dask scheduler's address.", show_default="a local one")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the study and list its runs.")] = False,
+) -> None:
+    """Run a study. The same command again does only what is missing."""
+    for flag, value, place in (("--slurm", slurm, "slurm"), ("--scheduler", scheduler, "dask")):
+        if value and on != place:
+            raise UsageError(f"{flag} has no effect without --on {place}. Add that, or leave it out.")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # this process only checks; a GPU is the workers'
+
+    from steersman.study import sweep as sweeping
+    from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
+    from steersman.study.study_file import read_study
+
+    gpus = _gpus() if on == "local" else []
+    execute = _executor(on, workers, gpus, slurm or [], scheduler)
+    plan = read_study(study, seeds)
+    if plan.keep_runs and (together or 1) > 1:
+        raise UsageError("Runs under one vmap keep no run folders. Leave out --together, or the study's keep_runs.")
+    out = out or Path("runs", plan.name)
+    folder = StudyFolder(out)
+    folder.check_usable()
+    if dry_run:
+        left = collections.defaultdict(list)
+        for run in sweeping.to_do(folder, plan):
+            left[run.case.key].append(run.seed)
+        for case in plan.cases:
+            print(f"{case.task_name} | {case.agent_name} | {case.steps:,} steps | {_spans(left[case.key])}")
+        print(f"{sum(map(len, left.values())):,} of {len(plan.runs()):,} runs are to do in {out}.")
+        return
+    try:
+        sweeping.sweep(folder, plan, execute, together or (TOGETHER_ON_GPU if gpus and not plan.keep_runs else 1))
+    except (KeyboardInterrupt, SystemExit):
+        jobs = " Its SLURM jobs go on, unless you scancel them." if on == "slurm" else ""
+        print(f"Stopped.{jobs} Repeat the command to do what is missing.", file=sys.stderr)
+        raise
+    counts, examples = collections.Counter[str](), {}
+    for run in plan.runs():
+        result = folder.result(run)
+        counts[status := result["status"]] += 1
+        examples.setdefault(
+            status, f"{run.case.agent_name} on {run.case.task_name}, seed {run.seed}: {result.get('error')}"
+        )
+    rows = [("Done", f"{counts[DONE]:,} of {counts.total():,} runs")]
+    rows += [(s.capitalize(), f"{counts[s]:,}, such as {examples[s]}") for s in (DIVERGED, FAILED) if counts[s]]
+    show_table(plan.name, [*rows, ("Next", f"steersman report {shlex.quote(str(out))}")])
+    if counts[FAILED]:
+        raise Exit(1)
+
+
+def _executor(on: str, workers: int | None, gpus: list[str], slurm: list[str], scheduler: str | None) -> Any:
+    from steersman.study.on_dask import Dask
+    from steersman.study.on_local import Local
+    from steersman.study.on_slurm import Slurm
+
+    if on == "slurm":
+        return Slurm(workers, dict(parse_assignment("--slurm", setting) for setting in slurm))
+    return Dask(workers, scheduler) if on == "dask" else Local(workers, gpus)
+
+
+def _gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    import jax
+
+    numbers = [str(device.id) for device in jax.local_devices() if device.platform == "gpu"]
+    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(numbers)).split(",")[: len(numbers)]
+
+
+def _spans(seeds: list[int]) -> str:
+    known = set(seeds)
+    firsts, lasts = ([seed for seed in seeds if seed + step not in known] for step in (-1, 1))
+    spans = [f"{first}" if first == last else f"{first} to {last}" for first, last in zip(firsts, lasts, strict=True)]
+    return f"seeds {', '.join(spans)}" if seeds else "nothing to do"

@@ -1,0 +1,122 @@
+"""The pictures of a study: small panels, with one colour for each agent throughout."""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from steersman.plots import canvas
+
+COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.RED, "#7b52ab", "#56b4e9", "#8c613c", "#e377c2", "#444444")
+MOST_PANELS, MOST_LINES = 60, 27
+Styles = Mapping[str, dict[str, str]]
+
+
+def styles_of(agents: Iterable[str]) -> Styles:
+    looks = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
+    return {agent: {"ls": dashes, "color": colour} for agent, (dashes, colour) in zip(agents, looks, strict=False)}
+
+
+def curves_figure(title: str, curves: pd.DataFrame, styles: Styles) -> Figure:
+    """`curves` has the columns `task`, `agent`, `measure`, `step`, `mean`, `low` and `high`."""
+    tasks = list(curves.groupby("task", sort=False))
+    figure, panels = _panels(f"{title}: learning curves, mean and 95% interval", len(tasks), 3)
+    for axes, (task, rows) in zip(panels, tasks, strict=False):
+        for agent, line in rows.groupby("agent", sort=False):
+            _band(axes, line["step"], line[["mean", "low", "high"]].to_numpy(float), styles[agent])
+        measure = rows["measure"].iloc[0]
+        _label(axes, task, "Steps" if measure == "Return" else "Shots spent", measure)
+        axes.set_xlim(0, rows["step"].max())
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    _legend(figure, curves["agent"].unique(), styles)
+    return figure
+
+
+def scores_figure(title: str, summary: pd.DataFrame, styles: Styles) -> Figure:
+    """`summary` has a row for each `task` and `agent`, with its `score`'s `mean` and `iqm` and their intervals."""
+    tasks = list(summary.groupby("task", sort=False))
+    most = min(MOST_LINES, max(len(rows) for _, rows in tasks))
+    heading = f"{title}: mean ● and interquartile mean ◇, with 95% intervals"
+    figure, panels = _panels(heading, len(tasks), 2, height=1 + 0.32 * most)
+    for axes, (task, rows) in zip(panels, tasks, strict=False):
+        rows = rows[:MOST_LINES]
+        for place, row in enumerate(rows.to_dict("records")):
+            colour = styles[row["agent"]]["color"]
+            for kind, shift, marker, fill in (("mean", -0.16, "o", colour), ("iqm", 0.16, "D", "white")):
+                axes.plot([row[f"{kind}_low"], row[f"{kind}_high"]], [place + shift] * 2, color=colour, lw=1.3)
+                axes.plot(row[kind], place + shift, marker, color=colour, mfc=fill, ms=4.5)
+        axes.set_yticks(range(len(rows)), map(_short, rows["agent"]), color=canvas.INK, parse_math=False)
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.grid(axis="y", visible=False)
+        axes.grid(axis="x", color=canvas.FAINT)
+        _label(axes, task, rows["score"].iloc[0], "")
+    return figure
+
+
+def trends_figure(title: str, trends: Mapping[tuple[str, str, str], Mapping[str, Any]], styles: Styles) -> Figure:
+    """`trends` maps a task, an option and a score to each agent's (mean, low, high) at each value of that option."""
+    figure, panels = _panels(f"{title}: mean and 95% interval", len(trends), 3)
+    for axes, ((task, option, score), lines) in zip(panels, trends.items(), strict=False):
+        for agent, points in lines.items():
+            values = sorted(points)
+            _band(axes, values, np.array([points[value] for value in values]), {**styles[agent], "marker": "o"})
+        values = sorted({value for points in lines.values() for value in points})
+        _label(axes, task, option, score)
+        if values[0] > 0 and values[-1] >= 20 * values[0]:
+            axes.set_xscale("log")
+        elif len(values) <= 8:
+            axes.set_xticks(values)
+    _legend(figure, dict.fromkeys(agent for lines in trends.values() for agent in lines), styles)
+    return figure
+
+
+def _panels(title: str, count: int, across: int, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    if count > MOST_PANELS:
+        title, count = f"{title} (the first {MOST_PANELS} of {count})", MOST_PANELS
+    across = 4 if across == 3 and count in (4, 8, 11, 12) else min(across, count)
+    down = math.ceil(count / across)
+    size = (11, (height if count > 2 else max(height, 3.8)) * down + 1)
+    figure = Figure(figsize=size, dpi=110, layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08))
+    figure.suptitle(title, x=0.01, ha="left", color=canvas.INK, size=13, weight="bold", parse_math=False)
+    panels = [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.spines["bottom"].set_color(canvas.GREY)
+        axes.tick_params(which="both", colors=canvas.GREY, labelsize=9, left=False)
+        axes.grid(axis="y", color=canvas.FAINT)
+        axes.set_axisbelow(True)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return figure, panels
+
+
+def _band(axes: Axes, x: Sequence[float], estimates: np.ndarray, style: Mapping[str, Any]) -> None:
+    axes.fill_between(x, estimates[:, 1], estimates[:, 2], color=style["color"], alpha=0.13, lw=0)
+    axes.plot(x, estimates[:, 0], lw=1.4, ms=4, **style)
+
+
+def _label(axes: Axes, title: str, x: str, y: str) -> None:
+    canvas.heading(axes, _short(title))
+    axes.set_xlabel(x, color=canvas.GREY, size=9, parse_math=False)
+    axes.set_ylabel(y, color=canvas.GREY, size=9)
+
+
+def _legend(figure: Figure, agents: Iterable[str], styles: Styles) -> None:
+    names = list(agents)[:MOST_LINES]
+    handles, labels = [Line2D([], [], **styles[name]) for name in names], [_short(name) for name in names]  # type: ignore[arg-type]
+    across = max(1, min(len(names), 150 // (max(map(len, labels)) + 8)))
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set(color=canvas.INK, parse_math=False)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 60 else textwrap.shorten(text, 60, placeholder="…")

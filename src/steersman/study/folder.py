@@ -1,0 +1,89 @@
+"""A study on disk: its plan, and one file for each run that has ended."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from steersman.errors import UsageError
+from steersman.files import write_text
+from steersman.study.plan import Case, Plan, Run
+
+FORMAT = 1
+LOCK = ".lock"
+DONE, DIVERGED, FAILED, MISSING = STATUSES = ("done", "diverged", "failed", "missing")
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()  # workers may start in another folder
+        self.plan_file = self.path / "study.json"
+
+    def plan(self) -> Plan:
+        if not self.plan_file.is_file():
+            raise UsageError(f"{self.path} holds no study. Give the folder that was --out of steersman sweep.")
+        try:
+            stored = json.loads(self.plan_file.read_text("utf-8"))
+            if (version := stored.pop("format")) <= FORMAT:
+                return Plan(**{**stored, "cases": [Case(**case) for case in stored["cases"]]})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(f"{self.plan_file} is damaged ({error}). Delete it, and repeat the sweep.") from None
+        raise UsageError(f"{self.path} has format {version}, but this steersman reads up to {FORMAT}. Upgrade it.")
+
+    def check_usable(self) -> None:
+        """Refuses a folder that holds anything but a study."""
+        if self.plan_file.exists():
+            self.plan()
+        elif self.path.exists() and not self._holds_only({"runs", "report", "slurm"}):
+            raise UsageError(f"{self.path} exists and holds no study. Choose a new or empty folder.")
+
+    def _holds_only(self, names: set[str]) -> bool:
+        return self.path.is_dir() and {entry.name for entry in self.path.glob("[!.]*")} <= names
+
+    @contextlib.contextmanager
+    def claimed(self, plan: Plan) -> Iterator[None]:
+        """Keeps other sweeps out, and makes `plan` the one that reports go by. No result is removed."""
+        self.check_usable()
+        try:
+            (self.path / "runs").mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"Another sweep is at work in {self.path}. Wait, or choose another folder.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
+        with lock:
+            stored = {"format": FORMAT, **plan._asdict(), "cases": [case._asdict() for case in plan.cases]}
+            write_text(self.plan_file, json.dumps(stored, indent=1) + "\n")
+            yield
+
+    def run_folder(self, run: Run) -> Path:
+        return self.path / "runs" / run.case.key / f"seed-{run.seed}"
+
+    def result_file(self, run: Run) -> Path:
+        return self.run_folder(run).with_suffix(".json")
+
+    def result_files(self) -> list[Path]:
+        return list(self.path.glob("runs/*/seed-*.json"))
+
+    def run_lock(self, run: Run) -> filelock.BaseFileLock:
+        """Clusters may start a run twice. The second waits for the first, and then finds its result."""
+        (folder := self.run_folder(run).parent).mkdir(exist_ok=True)
+        return filelock.FileLock(folder / f".seed-{run.seed}{LOCK}")
+
+    def missing(self, runs: list[Run]) -> list[Run]:
+        return [run for run in runs if not self.result_file(run).exists()]
+
+    def result(self, run: Run) -> dict[str, Any]:
+        try:
+            result = json.loads(self.result_file(run).read_text("utf-8"))
+            return {**result, "status": STATUSES[STATUSES.index(result["status"])]}
+        except FileNotFoundError:
+            return {"status": MISSING}
+        except (ValueError, KeyError, TypeError):
+            return {"status": FAILED, "error": f"Its file {self.result_file(run).name} is damaged."}
+
+    def write_result(self, run: Run, result: Mapping[str, Any]) -> None:
+        write_text(self.result_file(run), json.dumps({"format": FORMAT, "seed": run.seed, **result}) + "\n")

@@ -1,0 +1,103 @@
+"""Running jobs as SLURM job arrays, through submitit."""
+
+import dataclasses
+import hashlib
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from steersman.errors import UsageError, import_extra, unknown
+from steersman.study.job import Job
+
+WORKERS = 256  # as many as submitit lets run at once
+DEFAULTS = {"time": 60, "cpus_per_task": 1}
+OURS = {"job_name", "map_count", "nodes", "ntasks_per_node"}
+MOST_TIMEOUTS = 100  # a job that reaches its time limit is queued again, and goes on from its checkpoint
+OVER = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """The jobs of one element of an array."""
+
+    jobs: list[Job]
+
+    def __call__(self) -> None:
+        for job in self.jobs:
+            job()
+
+    def checkpoint(self) -> Any:
+        """What submitit queues again at the time limit: the same, since a job passes over what is done."""
+        return import_extra("submitit.helpers", "slurm").DelayedSubmission(self)
+
+
+class Slurm:
+    def __init__(self, workers: int | None, parameters: Mapping[str, Any]) -> None:
+        if absent := [program for program in ("sbatch", "srun", "squeue", "scontrol") if not shutil.which(program)]:
+            raise UsageError(f"SLURM is not here: {absent[0]} was not found. Run on a login node, or use --on local.")
+        self._submitit = import_extra("submitit", "slurm")
+        known = self._submitit.SlurmExecutor._valid_parameters() - OURS
+        for name in parameters.keys() - known:
+            raise unknown("--slurm setting", name, sorted(known))
+        self._workers, self._parameters = workers or WORKERS, {**DEFAULTS, **parameters}
+        self._largest_array = int(re.findall(r"MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"))[0])
+        if not self._largest_array:
+            raise UsageError("This cluster allows no job arrays (MaxArraySize is 0). Use --on dask or --on local.")
+
+    def __call__(self, jobs: list[Job], retry: bool) -> Iterator[int]:
+        folder = jobs[0].folder
+        name = f"steersman-{hashlib.sha256(bytes(folder.path)).hexdigest()[:8]}"
+        yield from _wait(name, jobs)  # for those that an earlier sweep left in the queue
+        if jobs := [job for job in jobs if folder.missing(job.runs)]:
+            count = len(jobs) if retry else min(self._workers, len(jobs))  # a run that crashes must take no other along
+            shares = [Share(jobs[i * len(jobs) // count : (i + 1) * len(jobs) // count]) for i in range(count)]
+            earlier = set(_states(name))
+            self._submit(folder.path / "slurm", name, shares)
+            yield from _wait(name, jobs)
+            cancelled = any(state == "CANCELLED" for id, state in _states(name).items() if id not in earlier)
+            if cancelled and any(folder.missing(job.runs) for job in jobs):
+                raise UsageError("Some of the SLURM jobs were cancelled. Repeat the command to do their runs.")
+
+    def _submit(self, logs: Path, name: str, shares: list[Share]) -> None:
+        executor = self._submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIMEOUTS)
+        executor.update_parameters(job_name=name, **self._parameters)
+        for first in range(0, len(shares), self._largest_array):
+            try:
+                executor.submit_array(shares[first : first + self._largest_array])
+            except self._submitit.core.utils.FailedJobError as error:
+                raise UsageError(f"SLURM refused the jobs: {str(error).strip()}. Check the --slurm settings.") from None
+
+
+def _wait(name: str, jobs: list[Job]) -> Iterator[int]:
+    runs, pause = [run for job in jobs for run in job.runs], 1.0
+    while set(_states(name).values()) - OVER:
+        time.sleep(pause)
+        before, runs, pause = len(runs), jobs[0].folder.missing(runs), min(1.05 * pause, 30)
+        yield before - len(runs)
+
+
+def _states(name: str) -> dict[str, str]:
+    """Of the jobs that SLURM still remembers. Unlike sacct, squeue needs no accounting database."""
+    listing = _ask("squeue", "--me", "--noheader", "--array", "--states=all", f"--name={name}", "--format=%i %T")
+    return dict(line.split() for line in listing.splitlines())  # type: ignore[misc]
+
+
+def _ask(*command: str) -> str:
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise UsageError(f"SLURM does not answer: {answer.stderr.strip()}. Repeat the command once it does.")
+    return answer.stdout

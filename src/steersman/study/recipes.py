@@ -1,0 +1,72 @@
+"""From a case of a study to an agent, with the user's own tasks, agents and wrappers."""
+
+import dataclasses
+import functools
+import pkgutil
+from typing import Any
+
+import gymnasium
+
+from steersman.agents.algorithm import Algorithm
+from steersman.agents.registry import register_agent
+from steersman.envs.source import Source
+from steersman.envs.task import Task
+from steersman.errors import UsageError
+from steersman.options import configure
+from steersman.study.plan import Case, split_options
+from steersman.training import settings
+from steersman.training.recipe import Recipe
+
+
+def recipe_of(case: Case, seed: int) -> Recipe:
+    options, task_options = split_options(case.options)
+    if ":" in case.agent:
+        register_agent(case.agent, _imported(case.agent))
+    settings.check_names(case.agent, options)
+    source = _source(case.task, task_options, settings.wants_host(options))
+    preset = settings.choose_preset(case.agent, case.preset or None, source.preset)
+    for name in case.task_wrappers:
+        source = _wrapped(source, name)
+    spaces = source.env.observation_space, source.env.action_space
+    resolved = settings.resolve(case.agent, settings.starting_values(case.agent, preset, spaces[0], options), options)
+    for name in case.agent_wrappers:
+        if not isinstance(algorithm := _imported(name)(resolved.algorithm), Algorithm):
+            raise UsageError(f"{name} under agent_wrappers must return an Algorithm, but returned {algorithm!r}.")
+        resolved = dataclasses.replace(resolved, algorithm=algorithm)
+    return Recipe(case.agent, seed, preset, resolved, *spaces, source)
+
+
+def _source(name: str, options: dict[str, Any], host: bool) -> Source:
+    if not name.partition(":")[2].isidentifier():  # Gymnasium's ids, such as module:Line-v0, end in a version
+        return Source.named(name, options, host=host)
+    found = _imported(name)
+    if isinstance(found, type) and issubclass(found, Task):
+        found = found()
+    if isinstance(found, Task):
+        return Source.of(configure(found, options, name))
+    try:
+        return Source.of(functools.partial(found, **options))
+    except TypeError as error:
+        raise UsageError(f"{name} must be a Task, or make an environment from the env options: {error}.") from None
+
+
+def _wrapped(source: Source, name: str) -> Source:
+    """A wrapper of tasks keeps the loop compiled. One of Gymnasium's kind runs in the host loop."""
+    wrapper, factory = _imported(name), source.factory
+    assert factory
+    if not (isinstance(wrapper, type) and issubclass(wrapper, Task)):
+        return Source.of(functools.partial(_wrap_env, wrapper, factory))
+    if source.task is None:
+        raise UsageError(f"{name} wraps pure-JAX tasks, and {source.name} is not one. Use a gymnasium.Wrapper.")
+    return Source.of(wrapper(source.task))  # type: ignore[call-arg]
+
+
+def _wrap_env(wrapper: Any, factory: Any) -> gymnasium.Env:
+    return wrapper(factory())
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"Cannot import {name} ({error}). Write it as module:name, with the module here.") from None

@@ -1,0 +1,122 @@
+"""Writing a study's report: CSV files, pictures, and one page that holds them all."""
+
+import base64
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from steersman.errors import UsageError
+from steersman.files import replacing, write_text
+from steersman.plots import canvas
+from steersman.plots import study as plots
+from steersman.study import tables
+from steersman.study.folder import DIVERGED, DONE, FAILED, MISSING, StudyFolder
+from steersman.study.plan import Plan
+
+PICTURES = ("scores", "trends", "curves")
+SHARES = ("converged", "eval_solved")
+
+
+class Report(NamedTuple):
+    plan: Plan
+    page: Path
+    main: pd.DataFrame  # the summary of each case's main score
+    notes: list[str]
+
+
+def write_report(folder: StudyFolder) -> Report:
+    plan, out = folder.plan(), folder.path / "report"
+    runs = tables.runs_table(folder, plan)
+    summary, curves, notes = tables.summary_table(runs), tables.curves_table(runs), list(_notes(folder, runs))
+    try:
+        effects = tables.anova_table(plan, runs)
+    except UsageError as error:
+        effects = pd.DataFrame(columns=["task", "at", "score", "effect"])
+        notes.append(f"The analysis of variance is left out. {error}")
+    shown = {task: tables.shown_scores(rows) for task, rows in runs.groupby("task", sort=False)}
+    main_scores = {task: scores[0] for task, scores in shown.items() if scores}
+    main = summary[summary["score"] == summary["task"].map(main_scores)]
+    try:
+        out.mkdir(exist_ok=True)
+        for name, table in {"runs": runs, "summary": summary, "curves": curves, "anova": effects}.items():
+            _write_csv(out / f"{name}.csv", table.drop(columns="curve", errors="ignore"))
+        for name in PICTURES:
+            (out / f"{name}.png").unlink(missing_ok=True)
+        pictures = {}
+        for name, figure in _figures(plan, runs, main, curves):
+            canvas.save(figure, path := out / f"{name}.png")
+            pictures[name] = base64.b64encode(path.read_bytes()).decode()
+        page = _page(
+            plan=plan,
+            notes=notes,
+            pictures=pictures,
+            runs=runs,
+            tasks=_task_tables(summary, shown),
+            effects=effects[effects["score"].isin(main_scores.values())].to_dict("records"),
+            trouble=runs[runs["status"].isin([DIVERGED, FAILED])].to_dict("records"),
+        )
+        write_text(out / "report.html", page)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {out}: {error.strerror}. Copy the study to a folder of your own.") from None
+    return Report(plan, out / "report.html", main, notes)
+
+
+def number(value: float, score: str = "") -> str:
+    """About three digits, and never an exponent for a score of everyday size."""
+    if not math.isfinite(value):
+        return "–"
+    if score in SHARES:
+        return f"{value:.1%}"
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
+
+
+def _notes(folder: StudyFolder, runs: pd.DataFrame) -> Iterator[str]:
+    counts = runs["status"].value_counts()
+    if missing := counts.get(MISSING, 0):
+        yield f"Unfinished: {missing:,} of {len(runs):,} runs are missing. Repeat the sweep to do them."
+    for status in (DIVERGED, FAILED):
+        if count := counts.get(status, 0):
+            yield f"{count:,} of {len(runs):,} runs {status}. They have no scores, so the means leave them out."
+    if (others := len(folder.result_files()) - len(runs) + missing) > 0:
+        yield f"{others:,} more results in the folder are not part of the study as it was last swept."
+    done = runs[runs["status"] == DONE]
+    for column, what in {"versions": "versions", "device": "devices", "together": "values of --together"}.items():
+        if len(values := done[column].unique()) > 1 and done.groupby("task")[column].nunique().max() > 1:
+            yield f"Runs of one task were made with different {what}: {'; '.join(map(str, values))}."
+
+
+def _figures(plan: Plan, runs: pd.DataFrame, main: pd.DataFrame, curves: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
+    styles = plots.styles_of(runs["agent"].unique())
+    if len(main):
+        yield "scores", plots.scores_figure(plan.name, main.assign(score=main["score"].map(tables.SCORES)), styles)
+    if trends := {(*panel[:2], tables.SCORES[panel[2]]): lines for panel, lines in tables.trends(plan, runs).items()}:
+        names = dict.fromkeys(name for lines in trends.values() for name in lines)
+        yield "trends", plots.trends_figure(plan.name, trends, plots.styles_of(names))
+    if len(curves):
+        yield "curves", plots.curves_figure(plan.name, curves, styles)
+
+
+def _task_tables(summary: pd.DataFrame, shown: Mapping[str, list[str]]) -> Iterator[tuple[str, list[str], list[Any]]]:
+    for task, rows in summary.groupby("task", sort=False):
+        agents = [group.to_dict("records") for _, group in rows.groupby("agent", sort=False)]
+        yield task, shown[task], [(records[0], {row["score"]: row for row in records}) for records in agents]
+
+
+def _page(**values: Any) -> str:
+    loader = jinja2.PackageLoader("steersman.study")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["number"] = number
+    return environment.get_template("report.html").render(titles=tables.SCORES, **values)
+
+
+def _write_csv(path: Path, table: pd.DataFrame) -> None:
+    def as_text(cell: Any) -> Any:  # or a spreadsheet would run it as a formula
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    with replacing(path) as scratch:
+        table.map(as_text).to_csv(scratch, index=False, encoding="utf-8-sig", lineterminator="\n")

@@ -1,0 +1,71 @@
+"""Means and interquartile means with bootstrap intervals, and the two-way analysis of variance."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from steersman.errors import import_extra
+
+RESAMPLES = 2000
+CONTRASTS = np.array([[-0.5, -0.5, 1], [-0.5, 0.5, -1], [0.5, -0.5, -1], [0.5, 0.5, 1]])  # cells down, effects across
+
+
+class Estimate(NamedTuple):
+    """A statistic and its 95% interval."""
+
+    value: Any
+    low: Any
+    high: Any
+
+
+def interquartile_mean(values: np.ndarray, axis: int = 0) -> Any:
+    """The mean of the middle half (Agarwal et al. 2021). A quarter is cut from each end, rounded down."""
+    return stats.trim_mean(values, 0.25, axis=axis)
+
+
+def estimate(values: np.ndarray, statistic: Callable[..., Any] = np.mean) -> Estimate:
+    """The percentile bootstrap over the first axis, with a fixed seed. One value has no interval."""
+    value = statistic(values, axis=0)
+    if len(values) < 2:
+        return Estimate(value, value * np.nan, value * np.nan)
+    batch = max(1, 10**6 // values.size)  # bounds the memory
+    found = stats.bootstrap((values,), statistic, n_resamples=RESAMPLES, batch=batch, method="percentile", rng=0)
+    return Estimate(value, *found.confidence_interval)
+
+
+def anova(scores: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """A row for each factor and one for their interaction. `scores` has the columns `a`, `b`, `seed` and `score`.
+
+    Sums of squares are of type II, which allows cells of unequal size. Where both factors have two levels, `difference`
+    is the mean change from the lower level to the higher, or for the interaction the change of that change, and
+    `p_paired` tests it seed by seed, which is sharper where runs of one seed resemble each other.
+    """
+    model = import_extra("statsmodels.formula.api", "study").ols("score ~ C(a) * C(b)", scores).fit()
+    table = import_extra("statsmodels.stats.anova", "study").anova_lm(model, typ=2)
+    effects, residual = table.iloc[:3], table.iloc[3]
+    cells = scores.pivot_table("score", "seed", ["a", "b"])
+    differences = paired = np.full(3, np.nan)
+    if cells.shape[1] == len(CONTRASTS):
+        differences = cells.mean().to_numpy() @ CONTRASTS
+        with warnings.catch_warnings(action="ignore"):  # too few seeds, or no spread, give NaN
+            paired = stats.ttest_1samp(cells.dropna().to_numpy() @ CONTRASTS, 0).pvalue
+    columns = {
+        "difference": differences,
+        "sum_of_squares": effects["sum_sq"],
+        "df": effects["df"].astype(int),
+        "residual_df": int(residual["df"]),
+        "F": effects["F"],
+        "p": effects["PR(>F)"],
+        "p_paired": paired,
+        "partial_eta_squared": effects["sum_sq"] / (effects["sum_sq"] + residual["sum_sq"]),
+    }
+    return pd.DataFrame({"effect": [*names, " × ".join(names)], **columns}).reset_index(drop=True)
+
+
+def holm(p_values: pd.Series) -> np.ndarray:
+    """p-values that allow for how many were looked at."""
+    return import_extra("statsmodels.stats.multitest", "study").multipletests(p_values, method="holm")[1]

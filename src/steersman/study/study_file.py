@@ -1,0 +1,163 @@
+"""Reading a study's TOML file, and checking every case in it before anything runs."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from steersman.agents.registry import AGENTS
+from steersman.envs.registry import TASKS
+from steersman.errors import UsageError, unknown
+from steersman.files import read_toml
+from steersman.options import Count, Whole, checked, settings_of
+from steersman.study import shipped
+from steersman.study.plan import ENV, Case, Plan, split_options
+from steersman.study.recipes import recipe_of
+
+MOST_CASES, MOST_RUNS = 5_000, 200_000
+FACTORS = ["prioritized", "twins"]
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+STUDY_KEYS: dict[str, Any] = {
+    "summary": str,
+    "seeds": Count,
+    "first_seed": Whole,
+    "factors": Annotated[list[str], Field(min_length=2, max_length=2)],
+    "keep_runs": bool,
+    "grid": list[dict],
+}
+GRID_KEYS: dict[str, Any] = {
+    "agents": Names,
+    "tasks": Names,
+    "steps": Count,
+    "preset": str,
+    "eval_episodes": Annotated[Whole, Field(le=100_000)],
+    "label": str,
+    "task_wrappers": Names,
+    "agent_wrappers": Names,
+    "set": dict,
+    "vary": dict,
+}
+
+
+def read_study(study: str, seeds: int | None = None) -> Plan:
+    """The plan of a shipped `study` or a file, with so many `seeds` if they are given."""
+    path = shipped.find(study)
+    seeds = None if seeds is None else checked("--seeds", seeds, Count)
+    table = read_toml(path)
+    try:
+        return _plan(path, _checked(table, STUDY_KEYS | GRID_KEYS), seeds)
+    except UsageError as error:
+        raise UsageError(f"In {study}: {error}") from None
+
+
+def _plan(path: Path, study: Mapping[str, Any], seeds: int | None) -> Plan:
+    seeds, first, factors = seeds or study.get("seeds", 5), study.get("first_seed", 0), study.get("factors", FACTORS)
+    common = {key: value for key, value in study.items() if key in GRID_KEYS}
+    grids = [_merged(common, own) for own in study.get("grid") or [{}]]
+    count = sum(math.prod(map(len, (grid["agents"], grid["tasks"], *grid["vary"].values()))) for grid in grids)
+    if count > MOST_CASES or count * seeds > MOST_RUNS:
+        raise UsageError(
+            f"{count:,} cases with {seeds:,} seeds are more than a study holds ({MOST_CASES:,} cases, "
+            f"{MOST_RUNS:,} runs). Vary less, or split it."
+        )
+    by_key: dict[str, Case] = {}
+    for grid in grids:
+        for case in _cases(grid, factors):
+            by_key.setdefault(case.key, case)
+    cases = list(by_key.values())
+    names: set[tuple[str, str]] = set()
+    for case in cases:
+        if (name := (case.agent_name, case.task_name)) in names:
+            raise UsageError(f"Two grids have {' on '.join(name)}, with different settings. Give each a label.")
+        names.add(name)
+    for factor in study.get("factors", ()):
+        if (
+            len({json.dumps(case.levels[factor]) for case in cases if factor in case.levels}) < 2
+            or factors.count(factor) > 1
+        ):
+            raise UsageError(f"factors must be two options whose values differ between cases, but has {factor!r}.")
+    summary, keep = study.get("summary", ""), study.get("keep_runs", False)
+    return Plan(path.stem, summary, list(range(first, first + seeds)), factors, keep, cases)
+
+
+def _checked(table: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    for key in table:
+        if key in STUDY_KEYS and key not in keys:
+            raise UsageError(f"{key} is a key of the whole study. Move it above the first [[grid]].")
+        if key not in keys:
+            raise UsageError(f"{unknown('key', key, keys)} Options go under set or vary.")
+    return {key: checked(key, value, keys[key]) for key, value in table.items()}
+
+
+def _merged(common: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A grid's `own` keys over those that are `common` to all."""
+    own = _checked(own, GRID_KEYS)
+    grid = {**common, **own, "set": {}, "vary": {}}
+    for table in (common, own):
+        fixed, varied = (_flat(table.get(key, {})) for key in ("set", "vary"))
+        for name in fixed.keys() & varied.keys():
+            raise UsageError(f"{name} is under both set and vary. Keep one.")
+        grid["set"] = {name: value for name, value in grid["set"].items() if name not in varied} | fixed
+        grid["vary"] = {name: value for name, value in grid["vary"].items() if name not in fixed} | varied
+    for name in (*grid["set"], *grid["vary"]):
+        if name in STUDY_KEYS | GRID_KEYS or name == "seed":
+            key = "first_seed" if name == "seed" else name
+            raise UsageError(f"{name} is not an option. Write the key {key} above [set] and [vary].")
+    for key in ("agents", "tasks"):
+        if not grid.get(key):
+            raise UsageError(
+                f'{key} is missing. Add a line such as {key} = ["{"sac" if key == "agents" else "awake"}"].'
+            )
+    for name, values in grid["vary"].items():
+        if not isinstance(values, list) or not values:
+            raise UsageError(f"vary.{name} must be a list of values, but is {values!r}. One value goes under set.")
+    return grid
+
+
+def _flat(options: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML reads `env.noise` as a table within a table."""
+    of_task = checked("env", options.get("env", {}), dict)
+    return {name: value for name, value in options.items() if name != "env"} | {ENV + k: v for k, v in of_task.items()}
+
+
+def _cases(grid: Mapping[str, Any], factors: list[str]) -> Iterator[Case]:
+    for task, agent, *values in itertools.product(grid["tasks"], grid["agents"], *grid["vary"].values()):
+        steps = grid.get("steps", TASKS[task].steps if task in TASKS else 0)
+        options = grid["set"] | dict(zip(grid["vary"], values, strict=True))
+        wrappers = grid.get("task_wrappers", []), grid.get("agent_wrappers", [])
+        deciding = (agent, task, grid.get("preset", ""), steps, grid.get("eval_episodes", 25), options, *wrappers)
+        case = Case(*deciding, grid.get("label", ""), list(grid["vary"]), algorithm="", levels={})
+        try:
+            yield _completed(case, factors)
+        except UsageError as error:
+            raise UsageError(f"{case.agent_name} on {case.task_name}: {error}") from None
+
+
+def _completed(case: Case, factors: list[str]) -> Case:
+    """`case` with its options in their own types, so that 0 and 0.0 are the same case."""
+    recipe = recipe_of(case, seed=0)
+    recipe.algorithm()
+    assert recipe.source
+    if not case.steps:
+        raise UsageError("steps is missing. Only a built-in task has a budget of its own.")
+    if case.steps % (copies := recipe.settings.num_envs):
+        raise UsageError(f"steps must be a multiple of num_envs={copies}, since the copies step together.")
+    if recipe.settings.loop == "compiled" and recipe.source.task is None:
+        raise UsageError("loop='compiled' needs a pure-JAX task. Leave loop out.")
+    of_task = {**split_options(case.options)[1], **recipe.source.settings()}
+    resolved = settings_of(recipe.settings) | {ENV + name: value for name, value in of_task.items()}
+    options, levels = (
+        {name: resolved[name] for name in names if name in resolved} for names in (case.options, factors)
+    )
+    try:
+        options, levels = json.loads(json.dumps([options, levels], allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"Options must be finite numbers, text, or lists of them ({error}).") from None
+    source = AGENTS[case.agent].source
+    algorithm = source if isinstance(source, str) else case.agent
+    return case._replace(preset=recipe.preset, options=options, levels=levels, algorithm=algorithm)

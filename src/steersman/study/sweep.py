@@ -1,0 +1,89 @@
+"""Doing what is missing from a study, on any executor."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Callable, Hashable, Iterator
+from typing import Protocol
+
+from rich import progress
+from rich.console import Console
+
+from steersman.study.folder import FAILED, MISSING, StudyFolder
+from steersman.study.job import Job
+from steersman.study.plan import Plan, Run
+from steersman.study.together import shape_of
+
+ATTEMPTS = 3
+LINE_SECONDS = 60  # between lines of progress where there is no terminal to redraw
+
+
+class Executor(Protocol):
+    def __call__(self, jobs: list[Job], retry: bool) -> Iterator[int]:
+        """Tries each job, and yields how many more runs have ended. A job whose process dies is passed over."""
+
+
+def to_do(folder: StudyFolder, plan: Plan) -> list[Run]:
+    """A run that failed is tried again, since the cause may be mended. One that diverged would diverge again."""
+    return [run for run in plan.runs() if folder.result(run)["status"] in (MISSING, FAILED)]
+
+
+def sweep(folder: StudyFolder, plan: Plan, execute: Executor, together: int) -> None:
+    with folder.claimed(plan):
+        runs, total = to_do(folder, plan), len(plan.runs())
+        for run in runs:
+            folder.result_file(run).unlink(missing_ok=True)
+        with _progress_shown(plan.name, total, total - len(runs)) as show:
+            for attempt in range(ATTEMPTS):
+                if runs:
+                    done = total - len(runs)
+                    with contextlib.closing(execute(jobs(folder, plan, runs, together), attempt > 0)) as counts:  # type: ignore[type-var]
+                        for count in counts:
+                            show(done := done + count)
+                    runs = folder.missing(runs)
+            for run in runs:
+                with folder.run_lock(run):
+                    if folder.missing([run]):
+                        error = f"Its process died {ATTEMPTS} times. It may have run out of memory or time."
+                        folder.write_result(run, {"status": FAILED, "error": error})
+            show(total)
+
+
+def jobs(folder: StudyFolder, plan: Plan, runs: list[Run], together: int) -> list[Job]:
+    """One for each run, or for so many `together` of those that share a shape."""
+    shapes = {case.key: shape_of(case) if together > 1 else None for case in plan.cases}
+    groups: dict[Hashable, list[Run]] = collections.defaultdict(list)
+    for run in runs:
+        groups[shapes[run.case.key]].append(run)
+    return [
+        Job(folder, group[first : first + width], plan.keep_runs, width)
+        for shape, group in groups.items()
+        for width in [1 if shape is None else together]
+        for first in range(0, len(group), width)
+    ]
+
+
+@contextlib.contextmanager
+def _progress_shown(title: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
+    console, left = Console(stderr=True), progress.TimeRemainingColumn()
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=24),
+        progress.MofNCompleteColumn(),
+        "runs in",
+        progress.TimeElapsedColumn(),
+        "and",
+        left,
+        "left",
+    )
+    with progress.Progress(*columns, console=console, refresh_per_second=1, speed_estimate_period=86_400) as bar:
+        task, printed = bar.add_task(title, total=total, completed=done), time.monotonic()
+
+        def show(count: int) -> None:
+            nonlocal printed
+            bar.update(task, completed=count)
+            if not console.is_terminal and time.monotonic() > printed + LINE_SECONDS:
+                console.print(bar.get_renderable())
+                printed = time.monotonic()
+
+        yield show

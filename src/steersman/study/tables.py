@@ -1,0 +1,150 @@
+"""A study's results as tables: of runs, of cases, of curves and of effects."""
+
+import collections
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steersman.study.folder import DONE, STATUSES, StudyFolder
+from steersman.study.plan import Case, Plan
+from steersman.study.statistics import anova, estimate, holm, interquartile_mean
+
+SCORES = {
+    "shots_to_converge": "Shots to converge",
+    "converged": "Converged",
+    "beam_losses": "Beam losses",
+    "lax_shots": "Lax shots",
+    "recent_return": "Return of the last 20 episodes",
+    "mean_return": "Return of all episodes",
+    "eval_return": "Evaluation return",
+    "eval_steps": "Evaluation steps",
+    "eval_solved": "Solved",
+    "eval_lost": "Lost",
+    "eval_final_rms": "Final RMS",
+}
+# What a page shows of a task; the first is its main score.
+STEERING = ["shots_to_converge", "converged", "beam_losses", "eval_steps", "eval_solved"]
+GENERAL = ["recent_return", "mean_return", "eval_return"]
+CASE = ["task", "agent"]
+
+
+def runs_table(folder: StudyFolder, plan: Plan) -> pd.DataFrame:
+    """A row for every planned run, whatever became of it."""
+    rows = []
+    for case in plan.cases:
+        for run in plan._replace(cases=[case]).runs():
+            result = folder.result(run)
+            versions = result.get("config", {}).get("run", {}).get("versions", {})
+            made_with = [f"{name} {versions[name]}" for name in ("steersman", "jax") if name in versions]
+            rows.append(
+                {"task": case.task_name, "agent": case.agent_name, "seed": run.seed, "status": result["status"]}
+                | {name: result.get("scores", {}).get(name) for name in SCORES}
+                | {option: _cell(value) for option, value in case.options.items()}
+                | {"steps": case.steps, "preset": case.preset, "key": case.key}
+                | {name: result.get(name) for name in ("seconds", "device", "together", "error", "curve")}
+                | {"versions": ", ".join(made_with) or None}
+            )
+    runs = pd.DataFrame(rows).astype(dict.fromkeys(SCORES, float))
+    return runs.drop(columns=[name for name in SCORES if runs[name].isna().all()])
+
+
+def shown_scores(runs: pd.DataFrame) -> list[str]:
+    present = runs.dropna(axis=1, how="all")
+    return [name for name in (STEERING if STEERING[0] in present else GENERAL) if name in present]
+
+
+def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each score of each case. Beside the statistics stands how many runs are not in them."""
+    rows = []
+    for (task, agent), group in runs.groupby(CASE, sort=False):
+        counts = {status: int((group["status"] == status).sum()) for status in STATUSES}
+        scores = {name: group[name].dropna().to_numpy() for name in SCORES if name in group}
+        if not any(map(len, scores.values())):
+            rows.append({"task": task, "agent": agent, "n": 0, **counts})
+        for name, values in scores.items():
+            if len(values):
+                row = {"task": task, "agent": agent, "score": name, "n": len(values), "sd": group[name].std()}
+                for kind, statistic in (("mean", np.mean), ("iqm", interquartile_mean)):
+                    row |= zip((kind, f"{kind}_low", f"{kind}_high"), estimate(values, statistic), strict=True)
+                rows.append(row | counts)
+    columns = [*CASE, "score", "n", "mean", "mean_low", "mean_high", "sd", "iqm", "iqm_low", "iqm_high", *STATUSES]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def curves_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """The mean curve of each case, from where all its runs have ended an episode."""
+    parts = [pd.DataFrame(columns=[*CASE, "measure", "step", "mean", "low", "high"])]
+    for (task, agent), group in runs[runs["status"] == DONE].groupby(CASE, sort=False):
+        curves = pd.DataFrame(group["curve"].tolist(), dtype=float).ffill(axis=1)
+        steps = (curves.columns + 1) * group["steps"].iloc[0] / curves.shape[1]
+        if (known := curves.notna().all().to_numpy()).any():
+            mean, low, high = estimate(curves.to_numpy()[:, known])
+            measure = "Shots per episode" if STEERING[0] in shown_scores(group) else "Return"
+            names = {"task": task, "agent": agent, "measure": measure}
+            parts.append(pd.DataFrame({**names, "step": steps[known], "mean": mean, "low": low, "high": high}))
+    return pd.concat(parts[1:] or parts, ignore_index=True)
+
+
+def anova_table(plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
+    """The effects of the two factors on each score, wherever all their combinations have two runs or more."""
+    parts = []
+    for task, at, cases in crossings(plan):
+        levels = {case.key: [_cell(case.levels[name]) for name in plan.factors] for case in cases}
+        chosen = runs[runs["key"].isin(levels)]
+        for score in (name for name in SCORES if name in runs):
+            scored = chosen.dropna(subset=score)
+            cells = scored.groupby("key")[score]
+            if (cells.size() >= 2).sum() == len(cases) and (cells.nunique() > 1).any():
+                table = pd.DataFrame(scored["key"].map(levels).tolist(), columns=["a", "b"])
+                effects = anova(
+                    table.assign(seed=scored["seed"].to_numpy(), score=scored[score].to_numpy()), plan.factors
+                )
+                parts.append(pd.concat([pd.DataFrame([{"task": task, "at": at, "score": score}] * 3), effects], axis=1))
+    if not parts:
+        return pd.DataFrame(columns=["task", "at", "score", "effect"])
+    effects = pd.concat(parts, ignore_index=True)
+    return effects.assign(p_holm=effects.groupby("score")["p"].transform(holm))
+
+
+def crossings(plan: Plan) -> Iterator[tuple[str, str, list[Case]]]:
+    """Each set of cases that crosses the factors fully and agrees in all else, with its task and its other settings.
+
+    A case without an option stands beside every value of it: one uniform agent serves all values of priority_alpha.
+    """
+
+    def others(case: Case) -> dict[str, str]:
+        return {name: str(case.options[name]) for name in case.varied if name not in plan.factors}
+
+    alike = collections.defaultdict(list)
+    for case in plan.cases:
+        if len(case.levels) == 2:
+            alike[case.task, case.algorithm, case.label, case.preset, case.steps].append(case)
+    for (task, _, label, *_), group in alike.items():
+        seen = []
+        for at in map(others, group):
+            cases = [case for case in group if others(case).items() <= at.items()]
+            cells = [tuple(json.dumps(case.levels[name]) for name in plan.factors) for case in cases]
+            levels = [sorted(set(column)) for column in zip(*cells, strict=True)]
+            if at not in seen and min(map(len, levels)) > 1 and sorted(cells) == list(itertools.product(*levels)):
+                seen.append(at)
+                yield task, ", ".join(filter(None, [label, *map("=".join, at.items())])), cases
+
+
+def trends(plan: Plan, runs: pd.DataFrame) -> dict[tuple[str, str, str], dict[str, Mapping[float, Any]]]:
+    """For each task's numeric option with three values or more: each agent's main score at each value."""
+    found: dict[tuple[str, str, str], Any] = collections.defaultdict(lambda: collections.defaultdict(dict))
+    for case, (_, group) in zip(plan.cases, runs.groupby("key", sort=False), strict=True):
+        for option, score in itertools.product(case.varied, shown_scores(group)[:1]):
+            if type(value := case.options[option]) in (int, float):
+                rest = case._replace(varied=[name for name in case.varied if name != option])
+                line = found[rest.task_name, option, score][rest.agent_name]
+                line[value] = estimate(group[score].dropna().to_numpy())
+    return {panel: lines for panel, lines in found.items() if max(map(len, lines.values())) >= 3}
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list | dict) else value

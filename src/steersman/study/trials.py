@@ -1,0 +1,104 @@
+"""Carrying out runs in a worker, and recording how each ended."""
+
+import contextlib
+import shutil
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from steersman.errors import NonFiniteError, UsageError
+from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
+from steersman.study.plan import Run
+from steersman.study.recipes import recipe_of
+from steersman.study.together import learn_together
+from steersman.training.agent import Agent, resume
+from steersman.training.episodes import shots_to_converge
+from steersman.training.trainer import CHECKPOINT_SECONDS
+
+CURVE_POINTS = 50
+
+
+def run_alone(folder: StudyFolder, run: Run, keep: bool) -> None:
+    with folder.run_lock(run):
+        if folder.missing([run]):
+            started, out = time.perf_counter(), folder.run_folder(run)
+            with _failure_recorded(folder, [run]):
+                agent = _agent(run)
+                resume(agent, out)
+                _learn(agent, run, out, keep)
+                folder.write_result(run, _result(agent, run, time.perf_counter() - started, together=1))
+            if not keep and folder.result(run)["status"] == DONE:
+                shutil.rmtree(out, ignore_errors=True)
+
+
+def run_together(folder: StudyFolder, runs: list[Run], width: int) -> None:
+    """Runs of one shape under `vmap`. They keep no checkpoints."""
+    with contextlib.ExitStack() as locks:
+        for run in runs:
+            locks.enter_context(folder.run_lock(run))
+        if runs := folder.missing(runs):
+            with _failure_recorded(folder, runs):
+                started, agents = time.perf_counter(), [_agent(run) for run in runs]
+                faults = learn_together(agents, runs[0].case.steps, width)
+                seconds = (time.perf_counter() - started) / len(runs)
+                for run, agent, fault in zip(runs, agents, faults, strict=True):
+                    with _failure_recorded(folder, [run]):
+                        if fault:
+                            raise fault
+                        folder.write_result(run, _result(agent, run, seconds, together=width))
+
+
+@contextlib.contextmanager
+def _failure_recorded(folder: StudyFolder, runs: list[Run]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        result = {"status": DIVERGED if isinstance(error, NonFiniteError) else FAILED, "error": str(error)}
+        if not isinstance(error, NonFiniteError | UsageError):
+            result |= {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+        for run in folder.missing(runs):
+            folder.write_result(run, result)
+
+
+def _agent(run: Run) -> Agent:
+    agent = Agent.__new__(Agent)
+    agent._set_up(recipe_of(*run))
+    return agent
+
+
+def _learn(agent: Agent, run: Run, out: Path, keep: bool) -> None:
+    """A run that is over in seconds never touches the disk. A longer one goes on in a run folder, and can resume."""
+    deadline, steps = time.monotonic() + CHECKPOINT_SECONDS, run.case.steps
+    copies = agent.options["num_envs"]
+    if not keep and not agent.steps:
+        while agent.steps < steps and time.monotonic() < deadline:
+            agent.learn(min(steps - agent.steps, copies * (64 + agent.steps // copies // 2)))
+    if keep or agent.steps < steps:
+        agent.learn(steps - agent.steps, out=out, eval_episodes=0)
+
+
+def _result(agent: Agent, run: Run, seconds: float, together: int) -> dict[str, Any]:
+    case, episodes = run.case, agent.episodes
+    scores = {name: value for name, value in agent.summary().items() if name not in (*agent._recipe.names(), "steps")}
+    scores["mean_return"] = float(episodes["return"].mean()) if len(episodes["return"]) else None
+    if steering := "is_success" in episodes:
+        scores["lax_shots"] = shots_to_converge(episodes, strict=False) or case.steps
+    if case.eval_episodes:
+        evaluation = agent.evaluate(case.eval_episodes)
+        scores |= {f"eval_{name}": value for name, value in evaluation.items() if name != "episodes"}
+    points = (episodes["step"] - 1) * CURVE_POINTS // case.steps
+    counts, sums = (np.bincount(points, w, CURVE_POINTS) for w in (None, episodes["length" if steering else "return"]))
+    return {
+        "status": DONE,
+        "scores": scores,
+        "curve": [float(total / count) if count else None for total, count in zip(sums, counts, strict=True)],
+        "seconds": round(seconds, 3),
+        "device": jax.devices()[0].device_kind,
+        "together": together,
+        "config": agent._recipe.config(case.steps),
+    }
