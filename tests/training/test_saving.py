@@ -11,11 +11,11 @@ import filelock
 import gymnasium
 import numpy as np
 import pytest
-import safetensors.numpy
 from toys import SMALL, Aim, Counter, assert_same_run, small, weights
 
 import steersman
 from steersman import UsageError
+from steersman.replay import tensor_file
 from steersman.training import checkpoint, evaluation
 
 
@@ -123,20 +123,19 @@ def test_a_damaged_file_is_named(damage, tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", 99)
+        patch.setattr(checkpoint, "ARCHIVE", checkpoint.ARCHIVE._replace(format=99))
         small().save(tmp_path / "agent")
     with pytest.raises(UsageError, match="Upgrade steersman"):
         steersman.load(tmp_path / "agent")
 
 
 def test_a_write_that_dies_half_way_leaves_the_old_file(tmp_path, monkeypatch):
-    def die(arrays, path, metadata):
-        path.write_bytes(b"half")
+    def die(array):
         raise SystemExit
 
     agent = small(Aim()).learn(5)
     agent.save(tmp_path / "agent")
-    monkeypatch.setattr(safetensors.numpy, "save_file", die)
+    monkeypatch.setattr(tensor_file, "as_bytes", die)
     with pytest.raises(SystemExit):
         agent.learn(5).save(tmp_path / "agent")
     assert steersman.load(tmp_path / "agent").steps == 5

@@ -28,7 +28,8 @@ class SpawnedCopies:
 
     def __init__(self, source: Source, count: int) -> None:
         assert source.factory
-        spec = gymnasium.registry.get(source.name)
+        built_in = source.by_name and not source.prefers_gymnasium
+        spec = None if built_in else gymnasium.registry.get(source.name)
         makers = [functools.partial(_Worker, source.factory, spec, copy) for copy in range(count)]
         # A fork of a process in which JAX has started can deadlock.
         try:

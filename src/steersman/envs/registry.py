@@ -10,7 +10,6 @@ from steersman.errors import unknown
 
 if TYPE_CHECKING:
     from steersman.envs.task import Task
-    from steersman.envs.task_env import TaskEnv
 
 
 class TaskEntry(NamedTuple):
@@ -51,8 +50,13 @@ def default_task(name: str) -> "Task":
     return pkgutil.resolve_name(TASKS[name].source)
 
 
-def make(name: str, /, **options: Any) -> "TaskEnv":
-    """A built-in task as a Gymnasium environment, such as `make("awake", plane="y", noise=0.03)`."""
+def make(name: str, /, **options: Any) -> gymnasium.Env:
+    """A built-in task or an Atari game as a Gymnasium environment, such as `make("awake", plane="y")`."""
+    from steersman.envs.atari import is_atari, make_game
+
+    if is_atari(name):
+        return make_game(name, **options)
+
     from steersman.envs.task_env import TaskEnv
     from steersman.options import configure
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import gymnasium
 from gymnasium import wrappers
 
+from steersman.envs.atari import AtariEnv, is_atari
 from steersman.envs.registry import TASKS, make
 from steersman.envs.task import Task, check_task
 from steersman.envs.task_env import TaskEnv
@@ -45,7 +46,9 @@ class Source:
             env = TaskEnv(check_task(env.build()))
         if isinstance(env, TaskEnv):
             factory = functools.partial(TaskEnv, env.task, env.name)
-            source = cls(env.name, _task_settings(env), factory, by_name=env.name in TASKS)
+            source = cls(env.name, _settings(env), factory, by_name=env.name in TASKS)
+        elif isinstance(env, AtariEnv):
+            source = cls.named(env.name, _settings(env))
         elif isinstance(env, gymnasium.Env):
             source = cls(*_identify(env), None)
         elif callable(env) and isinstance(first := env(), gymnasium.Env):
@@ -65,7 +68,7 @@ class Source:
     def named(cls, name: str, options: Mapping[str, Any], *, host: bool = False) -> Self:
         """Makes nothing yet, so that an agent loads where its environment's data or package is missing."""
         name = name.removeprefix("steersman/")
-        built_in = name in TASKS and not (host and name in gymnasium.registry)
+        built_in = is_atari(name) or (name in TASKS and not (host and name in gymnasium.registry))
         return cls(
             name, options, functools.partial(make if built_in else _gymnasium_make, name, **options), True, not built_in
         )
@@ -93,11 +96,13 @@ class Source:
 
     @property
     def preset(self) -> str | None:
+        if isinstance(self.env.unwrapped, AtariEnv):
+            return "atari"
         return TASKS[self.name].preset if self.name in TASKS else None
 
     def settings(self) -> dict[str, Any]:
         """The options, with a task's defaults filled in once it has been made."""
-        return _task_settings(self.env) if self.made and isinstance(self.env, TaskEnv) else dict(self.options)
+        return _settings(self.env) if self.made and isinstance(self.env, TaskEnv | AtariEnv) else dict(self.options)
 
 
 def is_replayable(env: gymnasium.Env) -> bool:
@@ -114,15 +119,17 @@ def _wrappers(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
     return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
-def _task_settings(env: TaskEnv) -> dict[str, Any]:
+def _settings(env: TaskEnv | AtariEnv) -> dict[str, Any]:
+    if isinstance(env, AtariEnv):
+        return settings_of(env.preprocessing)
     return settings_of(env.task) if env.name in TASKS else plain_fields(env.task)
 
 
 def _identify(env: gymnasium.Env) -> tuple[str, dict[str, Any]]:
     """A name, and as much as can be told of what sets this environment apart from others of that name."""
     core, traits = env.unwrapped, {"wrappers": [type(wrapper).__name__ for wrapper in _wrappers(env)]}
-    if isinstance(core, TaskEnv):
-        return core.name, {**_task_settings(core), **traits}
+    if isinstance(core, TaskEnv | AtariEnv):
+        return core.name, {**_settings(core), **traits}
     if core.spec is None:
         return type(core).__name__, traits
     arguments = {**core.spec.kwargs, "max_episode_steps": env.spec and env.spec.max_episode_steps, "render_mode": None}
@@ -131,7 +138,8 @@ def _identify(env: gymnasium.Env) -> tuple[str, dict[str, Any]]:
 
 def _gymnasium_make(name: str, /, **options: Any) -> gymnasium.Env:
     if ":" not in name and name not in gymnasium.registry:
-        raise unknown("environment", name, [*TASKS, *(id for id in gymnasium.registry if "steersman/" not in id)])
+        nearest = unknown("environment", name, [*TASKS, *(id for id in gymnasium.registry if "steersman/" not in id)])
+        raise UsageError(f"{nearest} Atari games are named as ALE/Pong-v5 is.")
     try:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:

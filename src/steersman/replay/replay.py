@@ -35,7 +35,8 @@ class Replay(Feed):
     updates_per_step: Count = option(1, "updates in each round", traced=True)
     prioritized: bool = option(False, "draw transitions in proportion to a power of their last error")
     priority_alpha: Share = option(0.6, "that power, α; 0 is uniform", only_if=PRIORITIZED)
-    priority_beta: Share = option(0.5, "power β of the importance weights; it rises to 1", only_if=PRIORITIZED)
+    priority_beta: Share = option(0.5, "power β of the importance weights, at first", only_if=PRIORITIZED)
+    final_priority_beta: Share = option(1.0, "what β has moved to after anneal_steps", only_if=PRIORITIZED)
     anneal_steps: Count = anneal_steps(only_if=PRIORITIZED)
 
     @property
@@ -76,7 +77,7 @@ class Replay(Feed):
             slots = ring.nth(samplers.uniform(key, ring.size, self.batch_size))  # alg: uniform
             weight = jnp.ones(self.batch_size)  # alg: uniform
         else:
-            beta = clock.line(self.priority_beta, 1, self.anneal_steps)  # alg: anneal
+            beta = clock.line(self.priority_beta, self.final_priority_beta, self.anneal_steps)  # alg: anneal
             slots, weight = samplers.prioritized(key, priorities.tree, self.batch_size, beta)  # alg: prioritized
         newest = ring.newest(slots % ring.copies)
         reward, discount, last = n_step_window(  # alg: window

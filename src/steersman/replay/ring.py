@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Scalar, Shaped
 
 from steersman.replay.feed import Step
@@ -100,6 +101,14 @@ class Ring(NamedTuple):
             head=(self.head + self.copies) % len(self.reward),
             size=jnp.minimum(self.size + self.copies, len(self.reward)),
         )
+
+    def frames_written(self, cursor: np.ndarray, steps: int) -> np.ndarray:
+        """For each row of `frames`, whether it may have changed in the `steps` since the cursors were at `cursor`."""
+        reach = 2 * steps // self.copies + 1  # each step writes a frame, and so does a restart between any two
+        written = np.zeros(len(self.frames), bool)
+        for start in np.unique(cursor):
+            written[start : start + reach + 1] = written[: max(start + reach + 1 - len(written), 0)] = True
+        return written
 
     def stacks(self, slots: Array, stack: int, ahead: int = 0) -> Shaped[Array, "batch stack *frame"]:
         """The last `stack` frames before the steps in `slots` (after, if `ahead` is 1); zeros precede an episode."""

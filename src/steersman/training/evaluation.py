@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steersman.envs.atari import for_evaluation
 from steersman.envs.spaces import to_env_action
 from steersman.envs.task import Task
 from steersman.errors import NonFiniteError, UsageError
@@ -15,7 +16,7 @@ from steersman.training.compiling import compiled_hastily
 from steersman.training.episodes import EpisodeLog
 from steersman.training.learner import Learner, Policy, push, select
 from steersman.training.queries import exploit
-from steersman.training.session import Session
+from steersman.training.session import Session, life_lost
 
 LONGEST_EPISODE = 200_000
 
@@ -43,6 +44,7 @@ def evaluate_task(session: Session, task: Task, episodes: int) -> Evaluation:
 
 def evaluate_env(session: Session, env: gymnasium.Env, episodes: int) -> Evaluation:
     log, first, last = EpisodeLog(copies=1), [], []
+    env = for_evaluation(env)
     for seed in range(episodes):
         first.append(frame := session.frame(env.reset(seed=seed)[0]))
         stack = np.zeros((1, *session.progress.stack.shape[1:]), frame.dtype)
@@ -51,10 +53,13 @@ def evaluate_env(session: Session, env: gymnasium.Env, episodes: int) -> Evaluat
             actions = np.asarray(exploit(session.learner, session.progress.policy, stack))
             if not np.isfinite(actions).all():
                 raise NonFiniteError("An action in evaluation is NaN or infinite: the agent has diverged.")
-            frame, reward, _, ended, reports = session.read(env.step(to_env_action(session.action_space, actions)[0]))
+            answer = env.step(to_env_action(session.action_space, actions)[0])
+            frame, reward, _, ended, reports = session.read(answer)
             log.record([reward], [ended], [reports])
             if ended:
                 break
+            if life_lost(answer):
+                stack = np.zeros_like(stack)
         else:
             raise UsageError(
                 f"An episode of evaluation has not ended after {LONGEST_EPISODE:,} steps. "

@@ -95,9 +95,10 @@ class RunFolder:
         episodes = {
             name: log[name].astype(int) if kind is bool else log[name] for name, kind in COLUMNS.items() if name in log
         }
-        checkpoint.write(folder / f"step-{int(log['steps']):010}.safetensors", saved)
-        for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *folder.glob(f".*{PARTIAL}"), *folder.glob(".tmp*")]:
+        checkpoint.write(folder / f"step-{int(log['steps']):010}.safetensors", saved, blocks=folder / "blocks")
+        for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *folder.glob(f".*{PARTIAL}")]:
             stale.unlink()
+        checkpoint.prune(folder / "blocks", self.checkpoints())
         with replacing(self.path / "episodes.csv") as scratch, scratch.open("w", newline="") as file:
             rows = zip(itertools.count(1), *(column.tolist() for column in episodes.values()))
             csv.writer(file, lineterminator="\n").writerows([("episode", *episodes), *rows])

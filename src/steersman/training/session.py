@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from gymnasium import Space
 from steersman.agents.algorithm import Algorithm
 from steersman.envs import spaces
 from steersman.errors import NonFiniteError, UsageError
+from steersman.replay.pieces import Pieces
 from steersman.training.compiling import compiled, compiled_hastily, keep_compiled_code
 from steersman.training.episodes import REPORTS, EpisodeLog
 from steersman.training.learner import Learner, Progress
@@ -19,6 +20,16 @@ from steersman.training.trees import from_arrays, to_arrays
 
 Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.step` returns
 LARGEST = float(np.finfo(np.float32).max)
+FRAMES = "store.ring.frames"  # a replay's frames, as `to_arrays` names them
+
+
+class SavedFrames(NamedTuple):
+    """A large replay's frames as they were last saved or loaded, so that the next save need not read them all."""
+
+    rows: int
+    digests: dict[int, str]
+    cursor: np.ndarray
+    steps: int
 
 
 def _begin(learner: Learner, progress: Progress, frames: jax.Array, fresh: jax.Array) -> Progress:
@@ -51,7 +62,7 @@ class Session:
         copies: int,
         observation_space: Space,
         action_space: Space,
-        snapshot: Mapping[str, Mapping[str, np.ndarray]] | None = None,
+        snapshot: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         keep_compiled_code()
         self.observation_space, self.action_space, self.copies = observation_space, action_space, copies
@@ -63,6 +74,7 @@ class Session:
         self.fresh = np.ones(copies, bool)  # the copies that need a new episode
         # Each episode has a seed of its own, so that it can be replayed without those before it.
         self.seeds = np.random.SeedSequence(seed).generate_state(1) + np.arange(copies, dtype=np.uint32)
+        self._saved: SavedFrames | None = None
         if snapshot is None:
             self.progress: Progress = init(self.learner, self.frames)
         else:
@@ -70,6 +82,7 @@ class Session:
             self.fresh, self.seeds = snapshot["session"]["fresh"].copy(), snapshot["session"]["seeds"].copy()
             self.frames = np.array(self.progress.stack)[:, -1]
             self.log.restore(snapshot["log"])
+            self._note_saved(snapshot["progress"].get(FRAMES))
 
     def frame(self, observation: Any) -> np.ndarray:
         """A private copy of `observation` as networks will get it, if it is finite."""
@@ -110,15 +123,24 @@ class Session:
         return spaces.to_env_action(self.action_space, actions)
 
     def observe(self, answers: Sequence[Answer], applied: np.ndarray | None = None) -> None:
-        """Learns from each copy's answer to its action, or to the `applied` ones. Stores nothing if any is faulty."""
+        """Learns from each copy's answer to its action, or to the `applied` ones. Stores nothing if any is faulty.
+
+        A lost life ends an episode for learning, and the next starts from the same frame. The logged one goes on.
+        """
         observed, rewards, terminated, ended, reports = zip(*map(self.read, answers), strict=True)
         frames = np.array(observed)
         if applied is not None:
             self.progress = self.progress._replace(choice=self.progress.choice._replace(action=jax.device_put(applied)))
         numbers = np.array(list(zip(rewards, terminated, ended, strict=True)), np.float32)
+        lost = [copy for copy, answer in enumerate(answers) if life_lost(answer)]
+        for copy in lost:
+            numbers[copy, 1:] = True
         self.progress = step(self.learner, self.progress, frames, numbers)  # alg: learn
         self.frames, self.fresh = frames, np.array(ended)
+        if goes_on := {copy: frames[copy] for copy in lost if not ended[copy]}:
+            self.begin(goes_on)
         self.log.record(rewards, ended, reports)
+        self.progress.choice.action.copy_to_host_async()  # so that one wait for the device brings both it and the loss
         if not math.isfinite(np.asarray(self.progress.loss)):
             raise non_finite("loss", self.log.steps)
 
@@ -133,12 +155,31 @@ class Session:
             return False
         return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((self.progress.policy, self.progress.loss)))
 
-    def snapshot(self) -> dict[str, dict[str, np.ndarray]]:
+    def snapshot(self) -> dict[str, dict[str, Any]]:
+        arrays = to_arrays(self.progress)
+        if (saved := self._saved) and isinstance(frames := arrays[FRAMES], Pieces) and frames.rows == saved.rows:
+            written = self.progress.store.ring.frames_written(
+                saved.cursor, int(self.progress.clock.steps) - saved.steps
+            )
+            frames.digests = {
+                at: known for at, known in saved.digests.items() if not written[at : at + saved.rows].any()
+            }
+        self._note_saved(arrays.get(FRAMES))
         return {
-            "progress": to_arrays(self.progress),
+            "progress": arrays,
             "session": {"fresh": self.fresh, "seeds": self.seeds},
             "log": self.log.snapshot(),
         }
+
+    def _note_saved(self, frames: Any) -> None:
+        if isinstance(frames, Pieces):  # whose digests are filled in as they are written
+            cursor, steps = np.array(self.progress.store.ring.cursor), int(self.progress.clock.steps)
+            self._saved = SavedFrames(frames.rows, frames.digests, cursor, steps)
+
+
+def life_lost(answer: Answer) -> bool:
+    lost = answer[4].get("life_lost")
+    return lost is not None and bool(_number("info['life_lost']", lost))
 
 
 def _number(name: str, value: Any) -> float:

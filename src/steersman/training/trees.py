@@ -1,5 +1,6 @@
 """Trees of arrays as the flat, named arrays that a checkpoint holds."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,22 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 
 from steersman.errors import UsageError
+from steersman.replay.pieces import Pieces
 
 BLANK = ":blank"  # ends the name of a count of trailing rows of zeros
+LARGE_BYTES = 2**25  # a larger array leaves and enters the device in pieces, so that it is never in memory twice
+
+_rows = jax.jit(jax.lax.dynamic_slice_in_dim, static_argnums=2)
+_put = jax.jit(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0), donate_argnums=0)
 
 
-def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+def to_arrays(tree: Any) -> dict[str, Any]:
     """Views of the leaves, by path. Trailing rows of zeros are only counted, so an empty replay makes a small file."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
-        name, array = _name(path), np.asarray(leaf)
+        name = _name(path)
+        if leaf.nbytes > LARGE_BYTES:  # images shrink manyfold, while compressing floats is slow and gains little
+            arrays[name] = Pieces.of(leaf, functools.partial(_rows, leaf), compressed=leaf.dtype == np.uint8)
+            continue
+        array = np.asarray(leaf)
         if blank := _blank_rows(array):
             array, arrays[name + BLANK] = array[:-blank], np.array(blank)
         arrays[name] = array
     return arrays
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
+def from_arrays(arrays: Mapping[str, Any], like: Any) -> Any:
     """The tree that `to_arrays` was given, which must be shaped `like` this one."""
 
     def leaf(path: Any, wanted: Any) -> jax.Array:
@@ -35,9 +45,16 @@ def from_arrays(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
                 f"The checkpoint has no array {name} of shape {wanted.shape}. "
                 "Load it with the network and the task that it was saved with."
             )
-        return jnp.array(array)
+        return _assemble(array) if isinstance(array, Pieces) else jnp.array(array)
 
     return jax.tree.map_with_path(leaf, like)
+
+
+def _assemble(pieces: Pieces) -> jax.Array:
+    whole = jnp.zeros(pieces.shape, pieces.dtype)
+    for start, piece in pieces.filled():
+        whole = _put(whole, piece, start).block_until_ready()  # or pieces would pile up, waiting their turn
+    return whole
 
 
 def _blank_rows(array: np.ndarray) -> int:
