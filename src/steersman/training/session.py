@@ -36,14 +36,24 @@ def _begin(learner: Learner, progress: Progress, frames: jax.Array, fresh: jax.A
     return learner.choose(learner.restart(progress, frames, fresh))
 
 
-def _step(learner: Learner, progress: Progress, frames: jax.Array, numbers: jax.Array) -> Progress:
+def _observe(learner: Learner, progress: Progress, frames: jax.Array, numbers: jax.Array) -> Progress:
     rewards, terminated, ended = numbers.T
-    return learner.choose(learner.observe(progress, frames, rewards, terminated > 0, ended > 0))
+    return learner.observe(progress, frames, rewards, terminated > 0, ended > 0)
+
+
+def _step(learner: Learner, progress: Progress, frames: jax.Array, numbers: jax.Array) -> Progress:
+    return learner.choose(_observe(learner, progress, frames, numbers))
 
 
 init = compiled_hastily(Learner.init)
 begin = compiled(_begin, donate=("progress",))
+observe = compiled(_observe, donate=("progress",))
 step = compiled(_step, donate=("progress",))
+
+
+def step_in_two(learner: Learner, progress: Progress, frames: np.ndarray, numbers: np.ndarray) -> Progress:
+    """`step` for images on a CPU. In one call, choosing would page in the update's large scratch memory every time."""
+    return begin(learner, observe(learner, progress, frames, numbers), frames, np.zeros(len(frames), bool))
 
 
 def non_finite(quantity: str, at_step: int) -> NonFiniteError:
@@ -71,6 +81,7 @@ class Session:
         self.frames = np.stack([spaces.blank_frame(observation_space)] * copies)  # the latest of each copy
         shapes = init.eval_shape(self.learner, self.frames)
         _check_memory(shapes)
+        self._step = step_in_two if self.frames.dtype == np.uint8 and jax.default_backend() == "cpu" else step
         self.fresh = np.ones(copies, bool)  # the copies that need a new episode
         # Each episode has a seed of its own, so that it can be replayed without those before it.
         self.seeds = np.random.SeedSequence(seed).generate_state(1) + np.arange(copies, dtype=np.uint32)
@@ -135,7 +146,7 @@ class Session:
         lost = [copy for copy, answer in enumerate(answers) if life_lost(answer)]
         for copy in lost:
             numbers[copy, 1:] = True
-        self.progress = step(self.learner, self.progress, frames, numbers)  # alg: learn
+        self.progress = self._step(self.learner, self.progress, frames, numbers)  # alg: learn
         self.frames, self.fresh = frames, np.array(ended)
         if goes_on := {copy: frames[copy] for copy in lost if not ended[copy]}:
             self.begin(goes_on)
