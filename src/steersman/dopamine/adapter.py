@@ -1,0 +1,145 @@
+"""A steersman agent behind the interface of Dopamine's."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from steersman.agents import dqn, joint, sac
+from steersman.dopamine.checkpointer import SENTINEL, SUFFIX
+from steersman.errors import UsageError
+from steersman.options import Count, Share, checked
+from steersman.training import checkpoint
+from steersman.training.agent import Agent, load
+from steersman.training.collectors import StatisticsInstance
+from steersman.training.collectors.plain_pickle import numbered
+
+PREFIX, BLOCKS = "agent.", "blocks"
+
+
+class AgentAdapter:
+    """Lets a `Runner` drive `agent`.
+
+    In `eval_mode` it learns nothing and takes its best action, or a random one with the chance `epsilon_eval`; if that
+    is None, it draws from its policy. Its losses go to the collectors every `summary_writing_frequency` steps.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        *,
+        epsilon_eval: float | None = 0.0,
+        summary_writing_frequency: int | None = None,
+        collector_allowlist: Collection[str] = ("tensorboard",),
+    ) -> None:
+        self.agent, self.eval_mode = agent, False
+        self._epsilon = checked("epsilon_eval", epsilon_eval, Share | None)
+        if self._epsilon and not isinstance(agent.action_space, Discrete):
+            raise UsageError(f"epsilon_eval needs discrete actions, but these are {agent.action_space}. Leave it out.")
+        self._frequency = checked("summary_writing_frequency", summary_writing_frequency, Count | None)
+        self._allowlist = collector_allowlist
+        self._collectors: Any = None
+        self._observation: Any = None  # the one last acted on, while a training episode is under way
+        self._stack: np.ndarray | None = None  # of the evaluation episode
+        self._evaluated = 0  # steps, which decide the random numbers of evaluation
+
+    @property
+    def seed(self) -> int:
+        return self.agent._recipe.seed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides what the agent does."""
+        header = self.agent._recipe.header()
+        return {"name": header["agent"], "seed": self.seed, "epsilon_eval": self._epsilon, **header["options"]}
+
+    def set_collector_dispatcher(self, collectors: Any) -> None:
+        self._collectors = collectors
+
+    def begin_episode(self, observation: Any) -> Any:
+        self._stack = None
+        self.agent.abandon_episode()
+        return self._act(observation)
+
+    def step(self, reward: float, observation: Any) -> Any:
+        self._observe(reward, observation, terminated=False, truncated=False)
+        return self._act(observation)
+
+    def end_episode(self, reward: float, terminal: bool = True, observation: Any = None) -> None:
+        """An episode that is only cut off bootstraps from its last `observation`, or else drops that step."""
+        if terminal or observation is not None:
+            self._observe(reward, self._observation if observation is None else observation, terminal, not terminal)
+        self._observation = None
+
+    def bundle_and_checkpoint(self, checkpoint_dir: Path | str, iteration_number: int) -> dict[str, Any]:
+        """Writes `agent.<iteration_number>.safetensors`, which `steersman.load` opens."""
+        folder = Path(checkpoint_dir)
+        checkpoint.write(folder / f"{PREFIX}{iteration_number}{SUFFIX}", self.agent._checkpoint(), folder / BLOCKS)
+        return {"observation": self._observation, "evaluated": self._evaluated}
+
+    def unbundle(self, checkpoint_dir: Path | str, iteration_number: int, bundle_dictionary: dict[str, Any]) -> bool:
+        network = self.agent.options.get("network", "")
+        del self.agent  # a large replay must not be in memory twice
+        path = Path(checkpoint_dir, f"{PREFIX}{iteration_number}{SUFFIX}")
+        self.agent = load(path, **({} if isinstance(network, str) else {"network": network}))
+        self._observation, self._evaluated = bundle_dictionary["observation"], bundle_dictionary["evaluated"]
+        if self._observation is not None:
+            self.agent.act(self._observation)  # the action that the runner holds, so that `observe` can follow
+        return True
+
+    def _act(self, observation: Any) -> Any:
+        space = self.agent.action_space
+        if self.eval_mode:
+            action = self._evaluate(observation)
+        else:
+            action, self._observation = self.agent.act(observation), observation
+        return int(action) if isinstance(space, Discrete) else action
+
+    def _evaluate(self, observation: Any) -> Any:
+        self._evaluated += 1
+        self.agent._predictions = self._evaluated % 2**31  # a saved agent does not count them
+        action, self._stack = self.agent.predict(observation, self._stack, deterministic=self._epsilon is not None)
+        if self._epsilon and (rng := np.random.default_rng([self.seed, self._evaluated])).random() < self._epsilon:
+            space: Any = self.agent.action_space
+            return space.start + rng.integers(space.n)
+        return action
+
+    def _observe(self, reward: float, observation: Any, terminated: bool, truncated: bool) -> None:
+        if self.eval_mode:
+            return
+        self.agent.observe(reward, observation, terminated, truncated)
+        if self._frequency and self._collectors and self.agent.steps % self._frequency == 0:
+            readings = _readings(self.agent._session.progress).items()
+            statistics = [StatisticsInstance(name, float(value), self.agent.steps) for name, value in readings]
+            self._collectors.write(statistics, collector_allowlist=self._allowlist)
+
+
+def tidy(folder: Path) -> None:
+    """Deletes the saved agents of checkpoints that are gone."""
+    agents, complete = numbered(folder, PREFIX, SUFFIX), numbered(folder, SENTINEL)
+    for stale in agents.keys() - complete.keys():
+        agents.pop(stale).unlink()
+    checkpoint.prune(folder / BLOCKS, agents.values())
+
+
+def _readings(progress: Any) -> dict[str, Any]:
+    """The losses of the last update under Dopamine's tags, once there has been one."""
+    state = progress.policy.state
+    if isinstance(state, dqn.State) and state.online.last_loss is not None:
+        return {"Loss": state.online.last_loss} if state.online.last_loss else {}
+    if isinstance(state, sac.State) and state.critic.last_loss is not None:
+        trained = {"Critic": state.critic, "Actor": state.actor, "Alpha": state.log_temperature}
+        losses = {f"Losses/{name}": part.last_loss for name, part in trained.items()}
+        return (
+            {**losses, "Values/Alpha": np.exp(state.log_temperature.weights.vector[0])}
+            if state.critic.last_loss
+            else {}
+        )
+    if not progress.loss:  # this step brought no update
+        return {}
+    if isinstance(state, joint.Joined):
+        parts = zip(("Actor", "Critic", "Entropy"), np.asarray(state.readings), strict=True)
+        return {"Losses/Combined": progress.loss, **{f"Losses/{name}": value for name, value in parts}}
+    return {"Loss": progress.loss}

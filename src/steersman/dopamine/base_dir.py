@@ -1,0 +1,82 @@
+"""The folder of an experiment: whose it is, and who may write to it."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from steersman.dopamine.checkpointer import SENTINEL
+from steersman.errors import UsageError
+from steersman.files import PARTIAL, write_text
+from steersman.training.run_folder import LOCK
+
+FORMAT = 1
+RECORD = "experiment.json"
+RESULTS = ("checkpoints/*", "logs/log_[0-9]*", "metrics/*", "config.toml")  # of a run, which must not be written over
+FREE = {"runner.num_iterations", "runner.log_every_n", "runner.fine_grained_print_to_console"}  # may change on a resume
+
+
+def check_holds(folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None:
+    """Refuses a folder with the results of another experiment."""
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder} is a file. Give a folder as base_dir.")
+        if not (folder / RECORD).exists():
+            if found := next((path for pattern in RESULTS for path in folder.glob(pattern)), None):
+                raise UsageError(
+                    f"{folder} holds {found.relative_to(folder)}, of a run that this runner did not write and cannot "
+                    "resume. Choose another base_dir. The analysis functions still read its logs."
+                )
+            return
+        held = json.loads((folder / RECORD).read_bytes())
+        version, there = held["format"], _flat(held["settings"])
+    except OSError as error:
+        raise UsageError(f"Cannot use {folder}: {error.strerror}. Choose another base_dir.") from None
+    except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError):
+        raise UsageError(f"{folder / RECORD} was not written by a runner. Choose another base_dir.") from None
+    if version > FORMAT:
+        raise UsageError(f"{folder} has format {version}, but this steersman reads up to {FORMAT}. Upgrade steersman.")
+    here = _flat(json.loads(json.dumps(settings)))
+    # An option that only this side has is newer than the folder, or depends on another that differs.
+    newer = {name for name in here if name not in there and name.startswith("agent.") and "._" not in name}
+    differences = [
+        f"{name} is {there.get(name, 'unset')!r} there and {here.get(name, 'unset')!r} here"
+        for name in {**there, **here}
+        if name not in FREE | newer and there.get(name) != here.get(name)
+    ]
+    if differences and any(folder.glob(f"checkpoints/{SENTINEL}*")):
+        raise UsageError(
+            f"{folder} holds a different experiment: {'; '.join(differences[:4])}. "
+            "Choose another base_dir, or repeat that experiment's settings to resume it."
+        )
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, settings: Mapping[str, Mapping[str, Any]], environment: Mapping[str, Any]) -> Iterator[None]:
+    """Keeps other processes out, and records what runs here."""
+    check_holds(folder, settings)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UsageError(f"Another process is training in {folder}. Wait, or choose another base_dir.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another base_dir.") from None
+    with lock:
+        check_holds(folder, settings)  # another process may have come and gone meanwhile
+        write_text(folder / RECORD, json.dumps({"format": FORMAT, "settings": settings}, indent=2) + "\n")
+        if environment:
+            write_text(folder / "environment.json", json.dumps(environment, indent=2) + "\n")
+        else:
+            (folder / "environment.json").unlink(missing_ok=True)
+        (folder / "checkpoints").mkdir(exist_ok=True)
+        for scrap in [*folder.glob(f"checkpoints/.*{PARTIAL}"), *folder.glob(f"logs/.*{PARTIAL}")]:
+            scrap.unlink()
+        yield
+
+
+def _flat(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    return {f"{part}.{name}": value for part, values in settings.items() for name, value in values.items()}

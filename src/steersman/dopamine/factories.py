@@ -1,0 +1,123 @@
+"""Agents and runners by name, as the gin files choose them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+
+from steersman.dopamine.adapter import AgentAdapter
+from steersman.dopamine.catalog import LAB_AGENTS, NO_LABS
+from steersman.dopamine.config import Arguments, Config
+from steersman.dopamine.environments import LIMIT, PPO_FRAMES, Environment, older_versions_allowed
+from steersman.dopamine.gin_files import Binding
+from steersman.dopamine.runner import ContinuousRunner, ContinuousTrainRunner, Runner, TrainRunner, make_agent
+from steersman.dopamine.translation import KINDS, Kind, traced_back, translate
+from steersman.envs.atari import AtariEnv
+from steersman.envs.source import Source
+from steersman.errors import UsageError, unknown
+from steersman.training.agent import Agent
+
+REGISTERED: dict[str, Callable[..., Any]] = {}
+PPO_SCALING = {"observation_scaling": "each", "scale_rewards": True, "_return_spread": True, "_reward_limit": LIMIT}
+
+
+def register_agent(name: str, create_agent_fn: Callable[..., Any]) -> None:
+    """Lets gin files choose an agent of your own, as `create_agent.agent_name`. The function is as for `Runner`."""
+    if name in KINDS:
+        raise UsageError(f"{name!r} is one of Dopamine's agents. Choose another name.")
+    if not isinstance(name, str) or not callable(create_agent_fn):
+        raise UsageError(f"register_agent takes a name and a function, but got {name!r} and {create_agent_fn!r}.")
+    REGISTERED[name] = create_agent_fn
+
+
+def create_agent(
+    sess: None,
+    environment: Any,
+    agent_name: str | None = None,
+    summary_writer: Any = None,
+    debug_mode: bool | None = None,
+) -> Any:
+    """The agent of that name, as the gin files set it. With a `summary_writer` and `debug_mode`, it reports losses."""
+    given = Arguments.unless_none("create_agent", agent_name=agent_name, debug_mode=debug_mode)
+    return _agent(given, environment, summary_writer)
+
+
+def create_continuous_agent(environment: Any, agent_name: str | None = None, summary_writer: Any = None) -> Any:
+    """`create_agent`, for the files of continuous control."""
+    return _agent(Arguments.unless_none("create_continuous_agent", agent_name=agent_name), environment, summary_writer)
+
+
+def create_runner(base_dir: Path | str, schedule: str | None = None) -> Runner:
+    """A `Runner` for the schedule "continuous_train_and_eval", and a `TrainRunner` for "continuous_train"."""
+    schedule = Arguments.unless_none("create_runner", schedule=schedule)["schedule"]
+    return (TrainRunner if schedule == "continuous_train" else Runner)(base_dir, create_agent)
+
+
+def create_continuous_runner(base_dir: Path | str, schedule: str | None = None) -> Runner:
+    """`create_runner`, for the files of continuous control."""
+    schedule = Arguments.unless_none("create_continuous_runner", schedule=schedule)["schedule"]
+    runner = ContinuousTrainRunner if schedule == "continuous_train" else ContinuousRunner
+    return runner(base_dir, create_continuous_agent)
+
+
+def create_either_runner(base_dir: Path, agent_name: str | None) -> Runner:
+    """That of the domain whose agent was named last, or else of the one that the bindings speak of."""
+    bindings = Config.current.bindings
+    names = [name for name, parameter in bindings if parameter == "agent_name"][-1:] or [name for name, _ in bindings]
+    continuous = any("continuous" in name.lower() or name == "SACAgent" for name in names)
+    if agent_name is not None:
+        factory = "create_continuous_agent" if continuous else "create_agent"
+        bindings[factory, "agent_name"] = Binding(factory, "agent_name", agent_name, "--agent")
+    return (create_continuous_runner if continuous else create_runner)(base_dir)
+
+
+def _agent(factory: Arguments, environment: Any, summary_writer: Any) -> Any:
+    name, summary_writer = factory["agent_name"], summary_writer if factory["debug_mode"] else None
+    if name in REGISTERED:
+        return make_agent(REGISTERED[name], environment, summary_writer)
+    if name.startswith(LAB_AGENTS):
+        raise factory.error("agent_name", f"The agent {name} {NO_LABS}.")
+    if not (kind := KINDS.get("dqn" if name.startswith("dqn") else name)):
+        raise factory.error("agent_name", unknown("agent", name, [*KINDS, *REGISTERED]))
+    given, agent = Arguments(kind.configurable), _translated(name, kind, environment)
+    reports = {}
+    if summary_writer is not None:
+        reports = {key: given[key] for key in ("summary_writing_frequency", "collector_allowlist")}
+    adapter = AgentAdapter(agent, epsilon_eval=given.get("epsilon_eval", None if name == "ppo" else 0.0), **reports)
+    adapter.eval_mode = given["eval_mode"]
+    return adapter
+
+
+def _translated(name: str, kind: Kind, environment: Any) -> Agent:
+    ours = isinstance(environment, Environment)
+    # PPO does its preprocessing itself, so that it is saved with the agent.
+    if preprocesses := name == "ppo" and ours and environment.environment is not environment.raw:
+        environment.environment = environment.raw
+    spaces: dict[str, Any] = {role: _space(environment, role) for role in ("observation_space", "action_space")}
+    algorithm, options = translate(kind, *spaces.values())
+    if preprocesses and isinstance(environment.raw, AtariEnv):
+        options |= {"frame_stack": PPO_FRAMES * options["frame_stack"], "clip_rewards": True}
+    elif preprocesses:
+        options |= PPO_SCALING
+    if ours and environment.remade:  # so that a saved agent knows where to be evaluated
+        spaces = {"env": Source.named(**environment.remade, host=True)}
+    seed = Arguments(kind.configurable)["seed"] or 0
+    try:
+        with older_versions_allowed():
+            return Agent(algorithm, seed=seed, preset="default", loop="host", **spaces, **options)
+    except UsageError as error:
+        raise traced_back(error, name) from None
+
+
+def _space(environment: Any, role: str) -> Space:
+    """Also takes the spaces of the old Gym."""
+    space: Any = getattr(environment, role, None)
+    if isinstance(space, Space):
+        return space
+    if hasattr(space, "low") and hasattr(space, "high"):
+        return Box(space.low, space.high, dtype=space.dtype)
+    if hasattr(space, "n") and not getattr(space, "shape", ()):
+        return Discrete(space.n)
+    raise UsageError(f"The environment's {role} is {space!r}. Set it to one of gymnasium.spaces.")

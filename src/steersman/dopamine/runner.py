@@ -1,0 +1,196 @@
+"""Dopamine's runners: iterations of training and evaluation, with logs, checkpoints and automatic resume."""
+
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from steersman.dopamine import adapter
+from steersman.dopamine import base_dir as folder
+from steersman.dopamine.checkpointer import Checkpointer
+from steersman.dopamine.config import Arguments, Config
+from steersman.dopamine.environments import Environment, create_atari_environment, create_gym_environment
+from steersman.dopamine.phases import Player, innermost
+from steersman.dopamine.records import Records, Statistics
+from steersman.errors import UsageError
+from steersman.training.signals import deferred_signals
+
+FACTORIES = {factory.__name__: factory for factory in (create_atari_environment, create_gym_environment)}
+DECISIVE = ("num_iterations", "training_steps", "max_steps_per_episode", "clip_rewards", "checkpoint_file_prefix")
+
+
+class Runner:
+    """Trains and evaluates, in phases of whole episodes that take at least so many steps.
+
+    `create_agent_fn(sess, environment)` makes the agent, with None for `sess`; it may also take the environment alone.
+    `create_environment_fn()` makes an environment with Dopamine's interface or Gymnasium's. It and the `settings`,
+    such as `num_iterations` and `training_steps`, come from the gin files unless they are given.
+    Nothing is written before `run_experiment`.
+    """
+
+    _configurable, _evaluates = "Runner", True
+
+    def __init__(
+        self,
+        base_dir: Path | str,
+        create_agent_fn: Callable[..., Any],
+        create_environment_fn: Callable[[], Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(base_dir, Path | str) or not base_dir:
+            raise UsageError(f"base_dir must name a folder, but it is {base_dir!r}.")
+        if "evaluation_steps" in settings and not self._evaluates:
+            raise UsageError(f"{self._configurable} does not evaluate. Leave evaluation_steps out, or use its parent.")
+        factory = {"create_environment_fn": create_environment_fn} if create_environment_fn else {}
+        given = Arguments(self._configurable, {**factory, **settings})
+        self.base_dir = Path(base_dir).expanduser()
+        self._plan = {name: given[name] for name in (*DECISIVE, *["evaluation_steps"] * self._evaluates)}
+        if f"{self._plan['checkpoint_file_prefix']}." == adapter.PREFIX:
+            raise given.error("checkpoint_file_prefix", "The prefix 'agent' is that of saved agents. Choose another.")
+        self._shows_episodes = given["fine_grained_print_to_console"] and sys.stdout.isatty()
+        self._records = Records(self.base_dir, given)
+        self._checkpointer = Checkpointer(self.base_dir / "checkpoints", self._plan["checkpoint_file_prefix"])
+        self._override = Arguments("get_latest_checkpoint_number")["override_number"]
+        self.environment = _make_environment(given)
+        self.agent = make_agent(create_agent_fn, self.environment, str(self.base_dir))
+        self._player = Player(self.agent, self.environment, given["max_steps_per_episode"], given["clip_rewards"])
+        self._own_bindings = Config.current.own
+        folder.check_holds(self.base_dir, self.settings)
+        Config.current.report_unused()
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """What decides the experiment. A `base_dir` is resumed only with the same, but for `num_iterations`."""
+        inner, ours = innermost(self.environment), isinstance(self.agent, adapter.AgentAdapter)
+        described = inner.description if isinstance(inner, Environment) else {}
+        environment = {"name": described.get("name") or _name(inner), **described.get("options", {})}
+        if inner is not self.environment:
+            environment["wrapper"] = type(self.environment).__name__
+        if isinstance(inner, Environment) and inner.environment is not inner.raw:
+            environment["use_ppo_preprocessing"] = True
+        agent = self.agent.settings if ours else {"name": type(self.agent).__name__}
+        return {"runner": self._plan, "environment": environment, "agent": agent, "own": self._own_bindings}
+
+    def run_experiment(self) -> None:
+        """Runs the iterations that `base_dir` does not hold yet. A stop loses only those since the last checkpoint."""
+        remade = self.environment.remade if isinstance(self.environment, Environment) else {}
+        total = self._plan["num_iterations"]
+        with folder.claimed(self.base_dir, self.settings, remade):
+            latest = max(self._checkpointer.numbers(), default=-1) if self._override is None else self._override
+            if latest >= 0:
+                self._resume(latest, finished=latest + 1 >= total)
+            if latest + 1 >= total:
+                return
+            with self._records.opened(resume_after=latest):
+                if hasattr(self.agent, "set_collector_dispatcher"):
+                    self.agent.set_collector_dispatcher(self._records)
+                for iteration in range(latest + 1, total):
+                    statistics = self._run_phase("train", iteration, self._plan["training_steps"])
+                    if self._evaluates:
+                        statistics |= self._run_phase("eval", iteration, self._plan["evaluation_steps"])
+                    with deferred_signals():
+                        self._records.add(iteration, statistics, last=iteration + 1 == total)
+                        if iteration + 1 == total or self._checkpointer.is_due(iteration):
+                            self._save(iteration)
+
+    def _run_phase(self, phase: str, iteration: int, steps: int) -> Statistics:
+        self.agent.eval_mode = evaluating = phase == "eval"
+        own_seed = getattr(self.agent, "seed", 0)
+        entropy = [own_seed if isinstance(own_seed, int | np.integer) else 0, iteration, evaluating]
+        seed = int(np.random.SeedSequence([abs(int(part)) for part in entropy]).generate_state(1)[0])
+        lengths, returns, began = [], [], time.perf_counter()
+        for length, total in self._player.play(steps, seed, may_span=not self._plan.get("evaluation_steps")):
+            lengths.append(length)
+            returns.append(total)
+            if self._shows_episodes:
+                print(f"{phase}: {self._player.steps:,} of {steps:,} steps, last return {total:g}", end="\033[K\r")
+        if self._shows_episodes:
+            print(end="\033[K", flush=True)
+        statistics: Statistics = {"episode_lengths": lengths, "episode_returns": returns}
+        statistics["average_return"] = [sum(returns) / len(returns) if returns else 0.0]
+        if not evaluating:
+            statistics["average_steps_per_second"] = [self._player.steps / (time.perf_counter() - began + 1e-9)]
+        return {f"{phase}_{name}": values for name, values in statistics.items()}
+
+    def _save(self, iteration: int) -> None:
+        place, bundle = self._checkpointer.folder, getattr(self.agent, "bundle_and_checkpoint", lambda *_: None)
+        state = {
+            "agent": bundle(str(place), iteration),
+            "player": self._player.to_state_dict(),
+            "logs": self._records.log,
+        }
+        self._checkpointer.save_checkpoint(iteration, state, force=True)
+        adapter.tidy(place)
+
+    def _resume(self, iteration: int, finished: bool) -> None:
+        place = self._checkpointer.folder
+        if iteration not in self._checkpointer.numbers() or not (
+            state := self._checkpointer.load_checkpoint(iteration)
+        ):
+            raise UsageError(f"{place} has no checkpoint {iteration}, only {self._checkpointer.numbers()}.")
+        if state["agent"] is None or not hasattr(self.agent, "unbundle"):
+            if not finished:
+                raise UsageError(
+                    f"{self.base_dir} holds {iteration + 1} iterations, but their agent cannot go on: that takes "
+                    "bundle_and_checkpoint, which returns its state, and unbundle. Choose another base_dir."
+                )
+        elif self.agent.unbundle(str(place), iteration, state["agent"]) is False:
+            raise UsageError(f"The agent could not unbundle checkpoint {iteration} in {place}. Nothing has changed.")
+        self._player.from_state_dict(state["player"])
+        self._records.log = state["logs"]
+        news = "is finished, with" if finished else "goes on after"
+        print(f"{self.base_dir} {news} {iteration + 1} iterations.", file=sys.stderr)
+
+
+class TrainRunner(Runner):
+    """A `Runner` that does not evaluate."""
+
+    _configurable, _evaluates = "TrainRunner", False
+
+
+class ContinuousRunner(Runner):
+    """A `Runner` with the defaults for continuous control: Gymnasium, episodes of 1,000 steps, unclipped rewards."""
+
+    _configurable = "ContinuousRunner"
+
+
+class ContinuousTrainRunner(ContinuousRunner):
+    """A `ContinuousRunner` that does not evaluate."""
+
+    _configurable, _evaluates = "ContinuousTrainRunner", False
+
+
+def make_agent(factory: Callable[..., Any], environment: Any, summary_writer: Any) -> Any:
+    """Calls `factory` with those of Dopamine's arguments that it takes."""
+    if not callable(factory):
+        raise UsageError(f"create_agent_fn must be a function that makes the agent, but it is {factory!r}.")
+    parameters = inspect.signature(factory).parameters
+    needed = [
+        found for found in parameters.values() if found.default is found.empty and found.kind < found.VAR_POSITIONAL
+    ]
+    session = [None] if len(needed) > 1 and not needed[0].name.startswith("env") else []
+    return factory(
+        *session, environment, **({"summary_writer": summary_writer} if "summary_writer" in parameters else {})
+    )
+
+
+def _make_environment(runner: Arguments) -> Any:
+    factory = runner["create_environment_fn"]
+    if not callable(factory):
+        factory = runner.pick("create_environment_fn", FACTORIES, "Or give a function of your own that makes one.")
+    made = factory()
+    made = Environment(made) if isinstance(made, gymnasium.Env) else made
+    if isinstance(made, Environment):
+        made.by_name = factory in FACTORIES.values()  # a user's function may have changed what it got from ours
+        made.time_limit = runner["max_steps_per_episode"] or made.time_limit
+    return made
+
+
+def _name(environment: Any) -> str:
+    core = environment.raw.unwrapped if isinstance(environment, Environment) else environment
+    return getattr(getattr(core, "spec", None), "id", type(core).__name__)

@@ -1,0 +1,170 @@
+"""Dopamine's agents, as names and options of ours."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box, Space
+
+from steersman.dopamine import parts
+from steersman.dopamine.config import Arguments, Config
+from steersman.dopamine.parts import Options
+from steersman.envs.spaces import is_image
+from steersman.errors import UsageError
+
+# A parameter that means what one of our options does, on every agent that reads it through `_renamed`.
+RENAMED = {
+    "gamma": "gamma",
+    "stack_size": "frame_stack",
+    "update_horizon": "n_step",
+    "update_period": "update_every",
+    "target_update_period": "target_period",
+    "num_updates_per_train_step": "updates_per_step",
+    "double_dqn": "double",
+    "dueling": "dueling",
+    "noisy": "noisy",
+    "num_atoms": "atoms",
+    "kappa": "kappa",
+    "num_tau_samples": "online_samples",
+    "num_tau_prime_samples": "target_samples",
+    "num_quantile_samples": "policy_samples",
+    "quantile_embedding_dim": "cosines",
+    "num_epochs": "epochs",
+    "batch_size": "batch_size",
+    "lambda_": "gae_lambda",
+    "epsilon": "clip_range",
+    "entropy_coefficient": "entropy_weight",
+    "vf_coefficient": "_value_weight",
+    "clip_critic_loss": "_clip_values",
+    "reward_scale_factor": "_reward_scale",
+}
+# The other options that a complaint of ours may name, by the parameter that sets them.
+BEHIND = {
+    **dict.fromkeys(("max_capacity", "replay_capacity"), "replay_capacity"),
+    **{"vmin": "v_min", "vmax": "v_max", "min_vals": "observation_low", "max_vals": "observation_high"},
+    **{"network": "network", "fourier_basis_order": "fourier_order", "num_layers": "hidden_sizes"},
+    "update_period": "rollout_steps",
+}
+EXPLORES = {"linearly_decaying_epsilon": True, "identity_epsilon": False}  # whether ε falls from 1
+
+
+def _renamed(agent: Arguments, *left_out: str) -> Options:
+    return {ours: agent[theirs] for theirs, ours in RENAMED.items() if theirs in agent and theirs not in left_out}
+
+
+def _exploration(agent: Arguments) -> Options:
+    history = agent["min_replay_history"]
+    unforced = {"warmup_steps": 0, "min_replay_size": history + 1}
+    if agent.get("noisy"):
+        return {**unforced, "_first_noise": 0.1}
+    final = {"epsilon": agent["epsilon_train"], "_epsilon_waits": True}
+    if agent.pick("epsilon_fn", EXPLORES):
+        return {**final, "warmup_steps": history, "anneal_steps": agent["epsilon_decay_period"], "epsilon_fraction": 1}
+    return {**final, **unforced, "epsilon_fraction": 0}
+
+
+def _q_learning(agent: Arguments, *left_out: str) -> Options:
+    network = parts.network(agent, parts.Q_NETWORKS)
+    return {**_renamed(agent, *left_out), **_exploration(agent), **parts.replay(agent), **network}
+
+
+def _regression(squared: bool) -> Options:
+    return {"loss": "squared", "_cost_weight": 2.0} if squared else {"loss": "huber"}
+
+
+def dqn(agent: Arguments, _: Space) -> tuple[str, Options]:
+    return "dqn", {**_q_learning(agent), **_regression(agent.get("loss_type") == "mse")}
+
+
+def c51(agent: Arguments, _: Space) -> tuple[str, Options]:
+    low, high = agent["vmin"], agent["vmax"]
+    return "c51", {**_q_learning(agent), "v_min": -high if low is None else low, "v_max": high}
+
+
+def full_rainbow(agent: Arguments, actions: Space) -> tuple[str, Options]:
+    if agent["distributional"]:
+        return "rainbow", c51(agent, actions)[1]
+    agent.settle("num_atoms", 1)
+    return "dqn", {**_q_learning(agent, "num_atoms"), **_regression(agent["mse_loss"])}
+
+
+def qr_dqn(agent: Arguments, _: Space) -> tuple[str, Options]:
+    return "qr-dqn", _q_learning(agent)
+
+
+def iqn(agent: Arguments, _: Space) -> tuple[str, Options]:
+    return "iqn", {**_q_learning(agent, "num_atoms"), "_first_cosine": 1}
+
+
+def ppo(agent: Arguments, _: Space) -> tuple[str, Options]:
+    rollout, buffer = agent["update_period"], Arguments("ReplayBuffer")
+    buffer.settle("max_capacity", rollout)
+    buffer.settle("batch_size", rollout)
+    agent.settle("update_horizon", 1)
+    agent.settle("action_limits", None)
+    options = {**_renamed(agent, "update_period", "update_horizon"), "rollout_steps": rollout, "_joint": "torso"}
+    return "ppo", {**options, **parts.network(agent, parts.PPO_NETWORKS)}
+
+
+def sac(agent: Arguments, actions: Space) -> tuple[str, Options]:
+    options = {**_renamed(agent, "target_update_period"), **parts.replay(agent)}
+    options |= {"warmup_steps": agent["min_replay_history"], "initial_temperature": 1.0}
+    if agent["target_update_type"] == "soft":
+        options["tau"] = agent["target_smoothing_coefficient"]
+    else:
+        options["_copy_period"] = agent["target_update_period"]
+    if isinstance(actions, Box) and actions.is_bounded():
+        # Dopamine's entropy is that of the whole action in the environment's units; ours is per dimension, in [−1, 1].
+        entropy, half_widths = agent["target_entropy"], (actions.high.astype(float) - actions.low) / 2
+        stretch = float(np.log(half_widths, where=half_widths > 0, out=np.zeros_like(half_widths)).mean())
+        options["target_entropy"] = (-0.5 if entropy is None else entropy / half_widths.size) - stretch
+    return "sac", {**options, **parts.network(agent, parts.SAC_NETWORKS)}
+
+
+class Kind(NamedTuple):
+    configurable: str
+    translate: Callable[[Arguments, Space], tuple[str, Options]]
+
+
+KINDS = {
+    "dqn": Kind("DQNAgent", dqn),
+    "rainbow": Kind("RainbowAgent", c51),
+    "implicit_quantile": Kind("ImplicitQuantileAgent", iqn),
+    "jax_dqn": Kind("JaxDQNAgent", dqn),
+    "jax_rainbow": Kind("JaxRainbowAgent", c51),
+    "jax_quantile": Kind("JaxQuantileAgent", qr_dqn),
+    "jax_implicit_quantile": Kind("JaxImplicitQuantileAgent", iqn),
+    "full_rainbow": Kind("JaxFullRainbowAgent", full_rainbow),
+    "ppo": Kind("PPOAgent", ppo),
+    "sac": Kind("SACAgent", sac),
+}
+
+
+def translate(kind: Kind, observations: Any, actions: Space) -> tuple[str, Options]:
+    """The name and the options of the agent of ours that does what the bindings ask of Dopamine's."""
+    agent = Arguments(kind.configurable)
+    shape = agent["observation_shape"]
+    if shape and observations.shape and math.prod(shape) != math.prod(observations.shape):
+        raise agent.error(
+            "observation_shape",
+            f"observation_shape is {shape}, but the environment gives {observations.shape}. Leave it out.",
+        )
+    for dtype in ("uint8",) if is_image(observations) else ("float32", "float64"):
+        agent.settle("observation_dtype", dtype)
+    parts.check_preprocessing(agent, is_image(observations))
+    name, options = kind.translate(agent, actions)
+    return name, {"observation_scaling": "none", "scale_rewards": False, **parts.optimizer(agent), **options}
+
+
+def traced_back(error: UsageError, agent_name: str) -> UsageError:
+    """An error about our options, with the bindings that set them."""
+    config, words = Config.current, set(re.findall(r"\w+", str(error)))
+    causes = [
+        f"\n  {binding.place}: {binding.key} sets {option}"
+        for key, binding in config.bindings.items()
+        for option in {RENAMED.get(binding.parameter), BEHIND.get(binding.parameter)} & words
+        if key in config.read
+    ]
+    return UsageError(f"Cannot make {agent_name}: {error}{''.join(causes)}")
