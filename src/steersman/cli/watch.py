@@ -1,5 +1,68 @@
 """`steersman watch`"""
 
+import os
+import re
+from pathlib import Path
+from typing import Annotated
 
-def watch() -> None:
-    raise NotImplementedError
+from typer import Argument, Option
+
+from steersman.cli.assignments import gather
+from steersman.errors import UsageError
+
+PANELS = "screen, orbit, rms, correctors, reward, values, distribution, observation or module:class"
+
+
+def watch(
+    path: Annotated[Path, Argument(help="A run folder, a Dopamine base_dir or a saved agent.")],
+    env: Annotated[str | None, Argument(help="A simulator to play in.", show_default="where it was trained")] = None,
+    out: Annotated[Path | None, Option(help="An .mp4 or .gif file.", show_default="video.mp4 in the folder")] = None,
+    panels: Annotated[
+        list[str] | None,
+        Option("--panel", metavar="NAME[,NAME]", help=f"A column of panels: {PANELS}.", show_default="what suits"),
+    ] = None,
+    episodes: Annotated[int | None, Option(help="Stop after so many.", show_default="8, or 2,000 steps")] = None,
+    steps: Annotated[int | None, Option(help="Stop after so many.", show_default="2,000, or 8 episodes")] = None,
+    seed: Annotated[int, Option(help="That of the first episode.")] = 0,
+    fps: Annotated[float | None, Option(help="Steps a second.", show_default="real time; 1 for steering")] = None,
+    size: Annotated[str, Option(metavar="WxH", help="In pixels.")] = "1280x720",
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="env.K=V", help="An option of the environment.")
+    ] = None,
+) -> None:
+    """Make a video of a trained agent."""
+    options, env_options, _ = gather(None, assignments)
+    if options:
+        raise UsageError(f"watch changes only the environment's options. Did you mean env.{next(iter(options))}?")
+    if not (sides := re.fullmatch(r"(\d+)[x×X](\d+)", size)):
+        raise UsageError(f"--size {size} is not of the form WIDTHxHEIGHT, as in --size 640x360.")
+    out = out or (path / "video.mp4" if path.is_dir() else Path(f"{str(path).removesuffix('.safetensors')}.mp4"))
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame then looks for no display
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+    from steersman.envs.source import Source
+    from steersman.video import record
+    from steersman.video.layout import columns_of
+    from steersman.video.saved import open_saved
+
+    columns = columns_of([[name.strip() for name in column.split(",")] for column in panels]) if panels else None
+    agent, source = open_saved(path)
+    if env:
+        source = Source.named(env, env_options, host=agent._recipe.settings.on_host)
+    elif source:
+        source = Source.named(source.name, {**source.options, **env_options}, host=source.prefers_gymnasium)
+    else:
+        raise UsageError(f"{path} was trained on an environment without a name. Name one: steersman watch PATH ENV.")
+    record(
+        agent,
+        out,
+        columns,
+        env=source,
+        episodes=episodes,
+        steps=steps,
+        seed=seed,
+        fps=fps,
+        size=(int(sides[1]), int(sides[2])),
+        progress_bar=True,
+    )
+    print(f"Wrote {out}")

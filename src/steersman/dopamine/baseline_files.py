@@ -1,6 +1,7 @@
 """Reading Dopamine's published learning curves: its JSON files, and pickles of plain data."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,7 @@ def _is_row(row: Any) -> bool:
         and type(row.get("Iteration")) in (int, float)
         and 0 <= row["Iteration"] < 1e12
         and type(row.get("Value", "")) in (int, float, type(None))
+        and row["Value"] not in (math.inf, -math.inf)
     )
 
 

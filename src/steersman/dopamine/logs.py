@@ -163,9 +163,8 @@ def read_episodes(path: Path) -> pd.DataFrame:
         table = pd.read_csv(path)
         table = table.astype({"step": int, "length": int, "return": float})
     except (OSError, KeyError, ValueError) as error:
-        raise UsageError(
-            f"{path} is not as the run wrote it ({error}). Repeat the run's command, which writes it again."
-        ) from None
+        cause = "it lacks one of the columns step,length,return" if isinstance(error, KeyError) else str(error).strip()
+        raise UsageError(f"{path} is not as the run wrote it: {cause}. Repeat the run's command to mend it.") from None
     if table.empty:
         raise UsageError(f"No episode has ended in {path.parent}. Train for longer.")
     return table

@@ -19,17 +19,23 @@ LONGEST_TITLE = 80
 def panels(title: str, count: int) -> tuple[Figure, list[Axes]]:
     """A titled figure with `count` panels, one above the other, that share their x axis."""
     figure = Figure(figsize=(9, 6.4), dpi=130, layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.07))
-    if len(title) > LONGEST_TITLE:
-        title = f"{title[: LONGEST_TITLE - 1]}…"
+    headline(figure, title)
+    return figure, [styled(axes) for axes in figure.subplots(count, sharex=True, squeeze=False)[:, 0]]
+
+
+def headline(figure: Figure, title: str, longest: int = LONGEST_TITLE) -> None:
+    if len(title) > longest:
+        title = f"{title[: longest - 1]}…"
     figure.suptitle(title, x=0.017, ha="left", color=INK, size=13, weight="bold", parse_math=False, usetex=False)
-    column = list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
-    for axes in column:
-        axes.spines[["top", "right", "left"]].set_visible(False)
-        axes.spines["bottom"].set_color(GREY)
-        axes.tick_params(which="both", colors=GREY, labelsize=9, left=False)
-        axes.grid(axis="y", color=FAINT)
-        axes.set_axisbelow(True)
-    return figure, column
+
+
+def styled(axes: Axes) -> Axes:
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(GREY)
+    axes.tick_params(which="both", colors=GREY, labelsize=9, left=False)
+    axes.grid(axis="y", color=FAINT)
+    axes.set_axisbelow(True)
+    return axes
 
 
 def heading(axes: Axes, text: str) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steersman.plots import canvas
@@ -47,11 +48,16 @@ def orbit_figure(
         axes.set_ylabel(f"Offset ({unit})" if unit else "Offset", color=canvas.INK, parse_math=False)
     reach = max(map(abs, upper.get_ylim()))
     upper.set_ylim(-reach, reach)
-    named = range(0, len(monitors), -(-len(monitors) // MOST_NAMES))
-    names = [monitors[index] for index in named]
-    slanted = sum(map(len, names)) > 70
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    lower.set_xticks(named, names, parse_math=False, **slant)
+    name_monitors(lower, monitors, room=70)
     lower.set_xlabel("Monitor", color=canvas.INK)
     canvas.legend(figure, [band])
     return figure
+
+
+def name_monitors(axes: Axes, monitors: Sequence[str], room: int) -> None:
+    """Labels the x axis, at a slant if the names have more letters than there is `room` for."""
+    named = range(0, len(monitors), -(-len(monitors) // MOST_NAMES))
+    names = [monitors[index] for index in named]
+    slanted = sum(map(len, names)) > room
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axes.set_xticks(named, names, parse_math=False, **slant)

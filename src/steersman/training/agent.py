@@ -25,6 +25,7 @@ from steersman.training.run_folder import RunFolder, find_checkpoint
 from steersman.training.session import Session
 from steersman.training.signals import deferred_signals
 from steersman.training.trainer import Trainer
+from steersman.training.trees import from_arrays
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Episodes = Annotated[Whole, Field(le=100_000)]
@@ -177,6 +178,16 @@ class Agent:
         actions = spaces.from_env_action(self.action_space, action, query.batch)
         return query.answer(queries.q_value(session.learner, session.progress.policy, query.stacks, actions))
 
+    def return_distribution(self, observation: Any, state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The returns that each action may bring, in the units of the reward, and their chances.
+
+        Both are shaped (actions, outcomes), after any batch axis. For `c51`, `rainbow`, `qr-dqn` and `iqn`.
+        """
+        session = self._session
+        query = Query.of(session, observation, state)
+        returns, chances = queries.distribution(session.learner, session.progress.policy, query.stacks)
+        return query.answer(returns), query.answer(chances)
+
     def action_probabilities(self, observation: Any, state: Any = None) -> np.ndarray:
         """The chance that `predict` takes each discrete action when it explores, along the last axis."""
         self._require_discrete("action_probabilities")
@@ -274,6 +285,21 @@ def load(path: Path | str, env: Any = None, **options: Any) -> Agent:
     agent._set_up(Recipe.from_header(saved.header, env, options), saved)
     if env is not None:
         agent._trainer.checked_source()
+    return agent
+
+
+def load_policy(path: Path) -> Agent:
+    """Like `load`, but only for acting: the replay, which may be gigabytes, stays on disk."""
+    header, groups = checkpoint.read(find_checkpoint(path))
+    options = dict(header["options"])
+    if "replay_capacity" in options:
+        options["replay_capacity"] = options.get("num_envs", 1) * max(options.get("n_step", 1), 2)
+    agent = Agent.__new__(Agent)
+    agent._set_up(Recipe.from_header({**header, "options": options}, None, {}))
+    session = agent._session
+    wanted = {"policy": session.progress.policy, "clock": session.progress.clock}
+    session.progress = session.progress._replace(**from_arrays(groups["progress"], wanted))
+    session.log.restore(groups["log"])
     return agent
 
 

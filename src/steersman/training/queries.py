@@ -6,12 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steersman.agents.c51 import Categorical
+from steersman.agents.dqn import DQN
+from steersman.agents.iqn import ImplicitQuantiles
+from steersman.agents.qr_dqn import Quantiles
 from steersman.envs import spaces
 from steersman.errors import NonFiniteError, UsageError
 from steersman.replay.feed import Clock
 from steersman.training.compiling import compiled
 from steersman.training.learner import PREDICT, Learner, Policy
 from steersman.training.session import Session
+
+IMPLICIT_LEVELS = 128  # evenly spaced ones, at which IQN is asked for its distribution
 
 exploit = compiled(Learner.exploit)
 
@@ -47,6 +53,24 @@ def all_q_values(learner: Learner, policy: Policy, stacks: jax.Array) -> jax.Arr
 def probabilities(learner: Learner, policy: Policy, stacks: jax.Array, clock: Clock) -> jax.Array:
     obs = learner.view(policy.scalers, stacks)
     return jax.vmap(learner.algorithm.probabilities, (None, 0, None))(policy.state, obs, clock)
+
+
+@compiled
+def distribution(learner: Learner, policy: Policy, stacks: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The returns that each action may bring and their chances, both shaped (batch, actions, outcomes)."""
+    dqn = learner.algorithm
+    if not isinstance(dqn, DQN) or not isinstance(dqn.returns, Categorical | Quantiles | ImplicitQuantiles):
+        raise UsageError(
+            "This agent learns no distribution of returns. Those that do are c51, rainbow, qr-dqn and iqn."
+        )
+    if isinstance(dqn.returns, ImplicitQuantiles):
+        dqn = dqn.replace(returns=dqn.returns.replace(policy_samples=IMPLICIT_LEVELS))
+    unit = dqn.scaling.reward_unit(policy.scalers)
+    predicted = dqn.predict(policy.state.online.params, learner.view(policy.scalers, stacks), "choose", None)
+    if isinstance(dqn.returns, Categorical):
+        return jnp.broadcast_to(unit * dqn.returns.z, predicted.shape), jax.nn.softmax(predicted)
+    quantiles = predicted.values if isinstance(dqn.returns, ImplicitQuantiles) else predicted
+    return unit * quantiles, jnp.full(quantiles.shape, 1 / quantiles.shape[-1])
 
 
 class Query(NamedTuple):

@@ -43,7 +43,7 @@ class Trainer:
         source, settings = self.source, self._settings
         if source is None:
             raise UsageError("This agent has no environment. Give one as env=, to steersman.Agent or steersman.load.")
-        self._check_spaces(source)
+        self.check_spaces(source)
         if settings.loop == "compiled" and source.task is None:
             raise UsageError(f"{source.name} is not a bare pure-JAX task, so it cannot be compiled. Use loop='auto'.")
         if (settings.num_envs > 1 or settings.spawn) and source.factory is None:
@@ -94,7 +94,7 @@ class Trainer:
 
     def evaluate(self, episodes: int, other: Source | None = None) -> Evaluation:
         source = other or self.checked_source()
-        self._check_spaces(source)
+        self.check_spaces(source)
         if source.task:
             return evaluate_task(self._session, source.task, episodes)
         if other:
@@ -158,7 +158,7 @@ class Trainer:
             self._running, self._suspended = True, None
         return self._loop
 
-    def _check_spaces(self, source: Source) -> None:
+    def check_spaces(self, source: Source) -> None:
         for kind in ("observation_space", "action_space"):
             own, given = getattr(self._session, kind), getattr(source.env, kind)
             if describe(own) != describe(given):

@@ -1,7 +1,6 @@
 """What a collector is, and what it is given."""
 
 import dataclasses
-import numbers
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,6 +54,6 @@ def scalars(statistics: Sequence[StatisticsInstance]) -> Iterator[tuple[int, str
     for statistic in statistics:
         if statistic.type == "scalar":
             value = np.asarray(statistic.value)
-            if value.size != 1 or not isinstance(number := value.item(), numbers.Real):
+            if value.size != 1 or not isinstance(number := value.item(), int | float):
                 raise UsageError(f"{statistic.name} is {statistic.value!r}. Give one number, or another type.")
             yield int(statistic.step), " ".join(statistic.name.splitlines()), number + 0  # a bool becomes 0 or 1

@@ -78,7 +78,7 @@ def _bytes(content: Any = b"", *_: Any) -> bytes:
     return content.encode("latin1") if isinstance(content, str) else bytes(memoryview(content))
 
 
-ADMITTED = {
+ADMITTED: dict[str, Any] = {
     **{f"builtins.{kind.__name__}": kind for kind in (complex, dict, frozenset, list, set)},
     "builtins.bytes": _bytes,
     "_codecs.encode": _bytes,
