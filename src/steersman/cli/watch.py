@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,7 @@ def watch(
     out = out or (path / "video.mp4" if path.is_dir() else Path(f"{str(path).removesuffix('.safetensors')}.mp4"))
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame then looks for no display
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    warnings.filterwarnings("ignore", ".* is out of date")  # an agent is filmed in the version that it learnt in
 
     from steersman.envs.source import Source
     from steersman.video import record

@@ -44,7 +44,8 @@ class ReturnDistribution(Panel):
         heights, taken = self._heights[moment.index], int(moment.action) - self._first_action
         for action, outline in enumerate(self._outlines):
             outline.set(data=(self._edges.repeat(2)[1:-1], heights[action].repeat(2)), visible=action != taken)
-        x = self._edges[:-1, None] + np.diff(self._edges)[:, None] * [0.08, 0.08, 0.92, 0.92]
+        gap = 0.08 if len(self._edges) < 70 else 0  # between narrow bars, gaps would flicker
+        x = self._edges[:-1, None] + np.diff(self._edges)[:, None] * [gap, gap, 1 - gap, 1 - gap]
         self._bars.set_xy(np.stack([x, heights[taken][:, None] * [0, 1, 1, 0]], axis=-1).reshape(-1, 2))
         self._bars.set_facecolor(self._outlines[taken].get_color())
         self._caption.set_text(self._names[taken])

@@ -35,7 +35,8 @@ class TensorboardCollector(Collector):
             path.unlink()
 
     def write(self, statistics: Sequence[StatisticsInstance], description: str = "") -> None:
-        metadata = {"metadata": {"summary_description": description}} if description else {}
+        described = {"summary_description": description, "plugin_data": {"plugin_name": "scalars"}}
+        metadata = {"metadata": described} if description else {}
         for step, name, value in scalars(statistics):
             self._append(step=step, summary={"value": [{"tag": name, "simple_value": value, **metadata}]})
         self.flush()
