@@ -33,7 +33,13 @@ NodeName=$node NodeAddr=127.0.0.1 CPUs=2
 PartitionName=main Nodes=ALL Default=YES State=UP
 CONF
 
-trap 'scancel --me || true; kill $(jobs -p); wait' EXIT
+stop() {
+  set +e
+  scancel --me
+  for _ in $(seq 20); do [ -z "$(squeue --noheader)" ] && break || sleep 1; done # a job's end needs the daemons
+  kill -KILL $(jobs -p)
+}
+trap stop EXIT
 mungekey --create --keyfile "$folder/munge.key"
 munged --foreground --force --key-file "$folder/munge.key" --socket "$folder/munge.socket" \
   --pid-file "$folder/munged.pid" --seed-file "$folder/munged.seed" &> "$folder/munged.log" &

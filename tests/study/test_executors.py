@@ -53,7 +53,7 @@ class Trap(gymnasium.wrappers.TransformReward):
                 armed.rename(held := HERE / armed.name.replace("armed", "held"))
             except FileNotFoundError:
                 break
-            held.write_text(f"{os.getpid()} {os.environ.get('SLURM_JOB_ID')}")
+            held.write_text(f"{os.getpid()} {os.getenv('SLURM_ARRAY_JOB_ID')}_{os.getenv('SLURM_ARRAY_TASK_ID')}")
             while held.exists():
                 time.sleep(0.05)
         return super().step(action)
@@ -62,13 +62,15 @@ class Trap(gymnasium.wrappers.TransformReward):
 
 class Bench:
     def __init__(self, home):
-        self.home, self.inside, self.variables = home, [], {}
+        self.home, self.inside, self.variables, self.started = home, [], {}, []
         (home / "study.toml").write_text(STUDY)
         (home / "trap.py").write_text(TRAP)
 
     def start(self, *command):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen([*self.inside, *command], cwd=self.home, env=os.environ | self.variables, **pipes)
+        process = subprocess.Popen([*self.inside, *command], cwd=self.home, env=os.environ | self.variables, **pipes)
+        self.started.append(process)
+        return process
 
     def sweep(self, *flags):
         return self.start(sys.executable, "-m", "steersman", "sweep", "study.toml", "--out", "out", *flags)
@@ -105,7 +107,11 @@ def finish(process, status=0):
 
 @pytest.fixture
 def bench(tmp_path):
-    return Bench(tmp_path)
+    yield (bench := Bench(tmp_path))
+    for held in tmp_path.glob("held-*"):
+        held.unlink()
+    for process in bench.started:
+        process.kill()
 
 
 @pytest.fixture(scope="module")

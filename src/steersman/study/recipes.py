@@ -55,7 +55,10 @@ def _wrapped(source: Source, name: str) -> Source:
     wrapper, factory = _imported(name), source.factory
     assert factory
     if not (isinstance(wrapper, type) and issubclass(wrapper, Task)):
-        return Source.of(functools.partial(_wrap_env, wrapper, factory))
+        try:
+            return Source.of(functools.partial(_wrap_env, wrapper, factory))
+        except TypeError as error:
+            raise UsageError(f"{name} under task_wrappers must take an environment alone: {error}.") from None
     if source.task is None:
         raise UsageError(f"{name} wraps pure-JAX tasks, and {source.name} is not one. Use a gymnasium.Wrapper.")
     return Source.of(wrapper(source.task))  # type: ignore[call-arg]

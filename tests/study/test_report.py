@@ -1,0 +1,97 @@
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from steersman import UsageError
+from steersman.cli import main
+from steersman.study import tables
+from steersman.study.report import write_report
+from steersman.study.study_file import read_study
+
+LABEL = "=<script>$\\bad$"
+SHOTS = {"naf": [1, 2, 3], "naf2": [3, 4, 5], "per-naf": [5, 7, 6], "per-naf2": [10, 12, 14]}
+
+
+def done(shots, **more):
+    scores = {"shots_to_converge": shots, "converged": True}
+    return {"status": "done", "scores": scores, "curve": [None, shots, None, 1], "device": "cpu", **more}
+
+
+def fill(folder, plan, result_of):
+    with folder.claimed(plan):
+        for run in plan.runs():
+            if result := result_of(run):
+                with folder.run_lock(run):
+                    folder.write_result(run, result)
+
+
+def read(folder, name):
+    return pd.read_csv(folder.path / "report" / f"{name}.csv")
+
+
+def test_a_report_has_every_run_and_says_what_is_not_in_the_means(folder, plan_of, require):
+    require("statsmodels")
+    plan = plan_of(f"seeds = 4\ntasks = 'awake'\nagents = {list(SHOTS)}\nsummary = '{LABEL}'")
+    fourth = {"naf": {"status": "diverged", "error": LABEL}, "naf2": {"status": "failed", "error": "no disk"}}
+    fill(
+        folder, plan, lambda run: fourth.get(run.case.agent) if run.seed == 3 else done(SHOTS[run.case.agent][run.seed])
+    )
+    report = write_report(folder)
+
+    runs = read(folder, "runs")
+    assert runs["status"].value_counts().to_dict() == {"done": 12, "missing": 2, "diverged": 1, "failed": 1}
+    assert runs["error"].dropna().tolist() == [f"'{LABEL}", "no disk"]
+    summary = read(folder, "summary").query("score == 'shots_to_converge'")
+    assert summary[["n", "mean", "sd", "diverged", "failed", "missing"]].to_numpy().tolist() == [
+        [3, 2, 1, 1, 0, 0],
+        [3, 4, 1, 0, 1, 0],
+        [3, 6, 1, 0, 0, 1],
+        [3, 12, 2, 0, 0, 1],
+    ]
+    effects = read(folder, "anova").set_index("effect")["sum_of_squares"]
+    assert effects.to_dict() == pytest.approx({"prioritized": 108, "twins": 48, "prioritized × twins": 12})
+    curve = read(folder, "curves").query("agent == 'naf2'")
+    assert curve[["step", "mean"]].to_numpy().tolist() == [[300, 4], [450, 4], [600, 1]]
+
+    page = report.page.read_text("utf-8")
+    assert all(words in page for words in ("Unfinished: 2 of 16", "1 of 16 runs diverged", "no disk", "&lt;script&gt;"))
+    assert "<script" not in page
+    assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+
+
+def test_a_study_with_no_result_yet_has_a_report(folder, plan_of, capsys):
+    fill(folder, plan_of("agents = 'naf'\ntasks = 'awake'"), lambda run: None)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["report", str(folder.path)])
+    assert "Unfinished: 5 of 5 runs are missing" in capsys.readouterr().out
+
+
+def test_a_trend_is_drawn_and_results_of_an_earlier_plan_are_counted(folder, plan_of):
+    study = f"seeds = 1\nagents = 'naf'\ntasks = 'awake'\nlabel = '{LABEL}'\nvary.env.noise = "
+    fill(folder, plan_of(study + "[0.03]"), lambda run: done(7))
+    plan = plan_of(study + "[0, 0.01, 0.02]")
+    fill(folder, plan, lambda run: done(1000 * run.case.options["env.noise"]))
+    assert "1 more results" in write_report(folder).notes[0]
+    assert (folder.path / "report" / "trends.png").exists()
+    (line,) = tables.trends(plan, tables.runs_table(folder, plan))["awake", "env.noise", "shots_to_converge"].values()
+    assert {noise: point.value for noise, point in line.items()} == {0: 0, 0.01: 10, 0.02: 20}
+
+
+def test_one_uniform_agent_stands_beside_each_alpha_and_td3_beside_none(linac4_data):
+    found = {(task, at): len(cases) for task, at, cases in tables.crossings(read_study("factorial"))}
+    assert len(found) == 5 * 3 + 1
+    assert found["linac4", "priority_alpha=0.4"] == found["Pendulum-v1", ""] == 4
+    ((_, _, cases),) = tables.crossings(read_study("pendulum"))
+    assert [case.agent for case in cases] == list(SHOTS)
+
+
+def test_a_newer_or_damaged_study_is_refused(folder, plan_of):
+    fill(folder, plan_of("agents = 'naf'\ntasks = 'awake'"), lambda run: None)
+    folder.plan_file.write_text(json.dumps({**json.loads(folder.plan_file.read_text()), "format": 99}))
+    with pytest.raises(UsageError, match="format 99"):
+        write_report(folder)
+    folder.plan_file.write_text("{")
+    with pytest.raises(UsageError, match="damaged"):
+        write_report(folder)
