@@ -6,7 +6,6 @@ counter in four pixels makes every frame unique. The peaks are those of the resi
 """
 
 import argparse
-import functools
 import multiprocessing
 import resource
 import sys
@@ -44,18 +43,26 @@ def fill(agent, steps):
         if over:
             env.reset()
 
-    @functools.partial(jax.jit, donate_argnums=0)
-    def add_all(store, frames, ends):
+    @jax.jit
+    def add_all(store, ends):
         def add(count, store):
-            frame, ended = frames[count % len(frames)][None], ends[count % len(ends)][None]
-            frame = frame.at[0, 0, :4, 0].set(jax.lax.bitcast_convert_type(count, jnp.uint8))
+            frame, ended = jnp.full((1, 1, 1, 1), count), ends[count % len(ends)][None]
             stack = jnp.stack([frame] * needs.frame_stack, axis=1)
             store = needs.add(store, Step(stack, count[None] % 2, None, jnp.zeros(1), stack, ended, ended), None)
             return when(ended[0], lambda store: needs.restart(store, frame, ended), store)
 
         return jax.lax.fori_loop(jnp.int32(0), jnp.int32(steps), add, store)
 
-    store = jax.block_until_ready(add_all(session.progress.store, np.array(frames), np.array(ends)))
+    # First each frame is only the number of its step. Then the pictures are drawn into the agent's own ring.
+    store, recorded = session.progress.store, np.array(frames)
+    pictures, numbers = store.ring.frames, jnp.zeros((len(store.ring.frames), 1, 1, 1, 1), jnp.int32)
+    store = add_all(store._replace(ring=store.ring._replace(frames=numbers)), np.array(ends))
+    put, numbers = jax.jit(jax.lax.dynamic_update_slice, donate_argnums=0), np.ravel(store.ring.frames)
+    for start in range(0, len(numbers), 1000):
+        some = recorded[numbers[start : start + 1000] % len(recorded)]
+        some[:, 0, :4, 0] = numbers[start : start + 1000].view(np.uint8).reshape(-1, 4)
+        pictures = put(pictures, some[:, None], (start, 0, 0, 0, 0)).block_until_ready()
+    store = store._replace(ring=store.ring._replace(frames=pictures))
     session.log.steps = steps
     session.progress = session.progress._replace(
         store=store, clock=session.progress.clock._replace(steps=jnp.int32(steps))

@@ -66,7 +66,7 @@ class Archive(NamedTuple):
 
         A large array is read, and checked, as its pieces are fetched.
         """
-        with self._reading(path), safetensors.safe_open(path, "numpy") as file:
+        with self.reading(path), safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[self.key])
             self.check_format(path, header["format"])
             names = [name for name in file.keys() if name.startswith(only) and not name.startswith(PIECE)]  # noqa: SIM118
@@ -107,7 +107,7 @@ class Archive(NamedTuple):
                     "For one file that holds everything, load it where it was written, and save it."
                 )
             # Opened for each piece, since the pages of a mapped file stay in this process's memory until it is closed.
-            with self._reading(home), safetensors.safe_open(home, "numpy") as file:
+            with self.reading(home), safetensors.safe_open(home, "numpy") as file:
                 piece = array.unpack(file.get_tensor(PIECE + digest), count)
             if array.digest_of(piece) != digest:
                 raise UsageError(f"{home} is damaged: its arrays do not match its checksum. {self.advice}")
@@ -118,7 +118,7 @@ class Archive(NamedTuple):
         return array
 
     @contextlib.contextmanager
-    def _reading(self, path: Path) -> Iterator[None]:
+    def reading(self, path: Path) -> Iterator[None]:
         try:
             yield
         except UsageError:

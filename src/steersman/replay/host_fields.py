@@ -1,6 +1,7 @@
 """What a field of a NumPy store accepts: one shape, and values that its dtype can hold."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +36,11 @@ class Field:
         dtype = np.dtype(array.dtype.char if array.dtype.char in _DTYPES else np.float32)
         return cls(name, array.shape, dtype, f" That comes from the first {name} added; {name}_space= sets another.")
 
+    @classmethod
+    def of_extras(cls, extras: Any) -> list[Self]:
+        hint = " That comes from the first step added."
+        return [replace(cls.of_value(name, value), hint=hint) for name, value in _named(extras).items()]
+
     def column(self, capacity: int) -> np.ndarray:
         return np.zeros((capacity, *self.shape), self.dtype)
 
@@ -53,6 +59,18 @@ class Field:
         if self.dtype.kind != "f" and not np.array_equal(cast, array):
             raise UsageError(f"{name} cannot be {value!r}: it does not fit into {self.dtype}.{self.hint}")
         return cast
+
+
+def conform_extras(fields: Mapping[str, Field], extras: Any) -> dict[str, np.ndarray]:
+    if (given := _named(extras)).keys() != fields.keys():
+        raise UsageError(f"This step has the extras {list(given)}, but the first had {list(fields)}. Give the same.")
+    return {name: field.conform(given[name]) for name, field in fields.items()}
+
+
+def _named(extras: Any) -> Mapping[str, Any]:
+    if extras is not None and not (isinstance(extras, Mapping) and all(isinstance(name, str) for name in extras)):
+        raise UsageError(f"extras cannot be {extras!r}. Give a dict from names to numbers or arrays.")
+    return extras or {}
 
 
 def numbers(name: str, value: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The ring of the NumPy store, with its three jobs compiled by Numba.
+"""The ring of the NumPy store, with its jobs compiled by Numba.
 
 Each job is one call, since crossing from Python costs more than the work. Steps are numbered from 0 as they are
 `added`, and step i lies in slot i % capacity. Callers have checked shapes and dtypes.
@@ -79,8 +79,25 @@ def sample(
     n_step: int,
     gamma: float,
 ) -> tuple[ndarray, ...]:
-    """The fields of a `Sample`, with one window for each of the `uniforms`."""
+    """The arrays of a `Sample`, with one window for each of the `uniforms`."""
     slots, weights = host_trees.draw(trees, uniforms, beta)
+    return gather(observations, actions, rewards, next_observations, flags, added, slots, weights, n_step, gamma)
+
+
+@_compiled
+def gather(
+    observations: ndarray,
+    actions: ndarray,
+    rewards: ndarray,
+    next_observations: ndarray,
+    flags: ndarray,
+    added: int,
+    slots: ndarray,
+    weights: ndarray,
+    n_step: int,
+    gamma: float,
+) -> tuple[ndarray, ...]:
+    """The arrays of a `Sample` whose windows start in these `slots`."""
     # A large ring is not in the cache. Asking for all rows at once lets the waits overlap.
     prefetch_rows(rewards, slots)
     prefetch_rows(flags, slots)

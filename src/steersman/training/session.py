@@ -20,6 +20,7 @@ from steersman.training.trees import from_arrays, to_arrays
 
 Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.step` returns
 LARGEST = float(np.finfo(np.float32).max)
+LARGE_STORE = 10**8  # bytes
 FRAMES = "store.ring.frames"  # a replay's frames, as `to_arrays` names them
 
 
@@ -46,6 +47,8 @@ def _step(learner: Learner, progress: Progress, frames: jax.Array, numbers: jax.
 
 
 init = compiled_hastily(Learner.init)
+init_but_store = compiled_hastily(lambda learner, frames: learner.init(frames)._replace(store=None))
+init_store = compiled(lambda learner, frames: learner.init(frames).store)  # hasty code takes 6 s to clear a GB
 begin = compiled(_begin, donate=("progress",))
 observe = compiled(_observe, donate=("progress",))
 step = compiled(_step, donate=("progress",))
@@ -86,8 +89,11 @@ class Session:
         # Each episode has a seed of its own, so that it can be replayed without those before it.
         self.seeds = np.random.SeedSequence(seed).generate_state(1) + np.arange(copies, dtype=np.uint32)
         self._saved: SavedFrames | None = None
-        if snapshot is None:
+        if snapshot is None and _bytes(shapes.store) < LARGE_STORE:
             self.progress: Progress = init(self.learner, self.frames)
+        elif snapshot is None:
+            store = init_store(self.learner, self.frames)
+            self.progress = init_but_store(self.learner, self.frames)._replace(store=store)
         else:
             self.progress = from_arrays(snapshot["progress"], shapes)
             self.fresh, self.seeds = snapshot["session"]["fresh"].copy(), snapshot["session"]["seeds"].copy()
@@ -200,9 +206,12 @@ def _number(name: str, value: Any) -> float:
         raise UsageError(f"The environment's {name} must be one number, but it is {value!r}.") from None
 
 
+def _bytes(shapes: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
 def _check_memory(shapes: Progress) -> None:
-    needed = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-    device = jax.devices()[0].memory_stats()
+    needed, device = _bytes(shapes), jax.devices()[0].memory_stats()
     if needed > (available := device["bytes_limit"] if device else psutil.virtual_memory().available):
         raise UsageError(
             f"This agent would need {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB are available. "
