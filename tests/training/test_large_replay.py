@@ -1,6 +1,7 @@
 """Checkpoints whose replay is saved in pieces, at a small size, and learning across lost lives."""
 
 import os
+import re
 import shutil
 
 import gymnasium
@@ -15,7 +16,7 @@ from toys import assert_same_run, drawn, rows
 import steersman
 from steersman import UsageError
 from steersman.replay import archive, pieces, tensor_file
-from steersman.training import checkpoint, trees
+from steersman.training import checkpoint, session, trees
 from steersman.training.run_folder import RunFolder
 
 OPTIONS = {"network": "mlp", "hidden_sizes": (4,), "replay_capacity": 400, "frame_stack": 2, "batch_size": 4}
@@ -82,6 +83,17 @@ def test_a_lost_life_is_a_terminal_for_learning_but_the_log_has_whole_games_and_
             (3, 4, 1, 0.99, 4, 5),
             (4, 5, 1, 0, 5, 6),
         }
+
+
+@pytest.mark.heavy
+def test_a_step_never_copies_a_replay_of_images():
+    """A copy would make each step as slow as the replay is large."""
+    inner = steersman.Agent("rainbow", Arcade, **OPTIONS | {"replay_capacity": 4112})._session
+    for function, last in [(session.observe, np.zeros((1, 3), np.float32)), (session.begin, inner.fresh)]:
+        code = function.lower(inner.learner, inner.progress, inner.frames, last).compile().as_text()
+        large = re.findall(r"= \w+\[(?:4112|4132|257,16)\b\S* ([\w-]+)\(", code)
+        assert "parameter" in large
+        assert "copy" not in large
 
 
 def test_a_checkpoint_after_a_few_steps_reads_and_writes_only_what_changed(tmp_path, monkeypatch):

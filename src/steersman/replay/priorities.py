@@ -67,11 +67,9 @@ class Priorities(NamedTuple):
     def empty(cls, slots: int) -> Self:
         return cls(SumTree.empty(slots), top=jnp.float32(1), unit=jnp.float32(0))
 
-    def add(self, slots: Int[Array, " batch"], alpha: float) -> Self:
-        return self._replace(tree=self.tree.set(slots, jnp.full(len(slots), self.top**alpha)))  # alg: new
-
-    def drop(self, slots: Int[Array, " batch"], dropped: Array) -> Self:
-        return self._replace(tree=self.tree.set(slots, jnp.where(dropped, 0, self.tree.get(slots))))
+    def add(self, slots: Int[Array, " batch"], alpha: float, new: Array | bool = True) -> Self:
+        """The `new` slots get the top priority, and the others none."""
+        return self._replace(tree=self.tree.set(slots, jnp.full(len(slots), self.top**alpha) * new))  # alg: new
 
     def update(self, slots: Int[Array, " batch"], errors: Float[Array, " batch"], alpha: float) -> Self:
         priorities = jnp.abs(errors) + PRIORITY_FLOOR  # alg: priority

@@ -62,12 +62,16 @@ class Replay(Feed):
 
     def add(self, store: Memory, step: Step, prepare: Prepare) -> Memory:
         ring, priorities = store
+        slots = ring.head + jnp.arange(ring.copies)
+        new: Array | bool = True
         if ring.short_of_frames:
-            slots, expires = ring.expiring(stack=step.obs.shape[1])
-            ring = ring._replace(size=ring.size - expires.sum())
-            priorities = priorities and priorities.drop(slots, expires)
+            oldest, expires = ring.expiring(stack=step.obs.shape[1])
+            # XLA would copy the whole tree for a second write, and a whole column unless its write depends on its read.
+            slots = jnp.concatenate([slots, jnp.where(expires, oldest, ring.head)])
+            new, size = slots // ring.copies == ring.head // ring.copies, ring.size - expires.sum()
+            ring = ring._replace(size=size, head=jnp.where(size >= 0, ring.head, 0))
         if priorities:
-            priorities = priorities.add(ring.head + jnp.arange(ring.copies), self.priority_alpha)  # alg: new
+            priorities = priorities.add(slots, self.priority_alpha, new)  # alg: new
         return Memory(ring.add(step), priorities)  # alg: add
 
     def sample(self, store: Memory, key: PRNGKeyArray, clock: Clock) -> tuple[Array, Batch]:
