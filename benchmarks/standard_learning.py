@@ -23,8 +23,8 @@ SUITES = {
         [
             *cases("CartPole-v1", 200_000, ("reinforce", "actor-critic", "a2c", "ppo"), curve=True),
             *cases("CartPole-v1", 100_000, Q_LEARNING, curve=True),
-            *cases("Acrobot-v1", 200_000, ("ppo",)),
-            *cases("Acrobot-v1", 100_000, Q_LEARNING),
+            *cases("Acrobot-v1", 200_000, ("ppo", "qr-dqn", "rainbow")),
+            *cases("Acrobot-v1", 100_000, ("dqn", "c51", "iqn")),
             *cases("Pendulum-v1", 20_000, ("ddpg", "td3", "sac"), curve=True),
             *cases("Pendulum-v1", 200_000, ("ppo",)),
         ],
