@@ -4,14 +4,18 @@ The networks have no hidden layer, so NumPy can stand in for them. After one ste
 gradient, which is held against central differences of the transcribed loss.
 """
 
+import collections
+from unittest import mock
+
 import jax
 import numpy as np
 import papers
 import pytest
 from scipy import stats
 
+from steersman.agents.ppo import PPO
 from steersman.envs.spaces import Actions
-from steersman.replay.feed import Batch, Clock, Trajectory
+from steersman.replay.feed import Batch, Clock, Report, Trajectory
 from steersman.training import settings
 from steersman.training.compiling import compiled_hastily
 
@@ -221,6 +225,36 @@ def test_noise_is_drawn_afresh_for_learning_and_never_for_exploiting(name, optio
     first, second = (update(agent, state, jax.random.key(seed), batch, CLOCK)[1].loss for seed in range(2))
     assert first != second
     assert "random" not in str(jax.make_jaxpr(agent.exploit)(state, batch.obs[0]))
+
+
+def test_each_noisy_layer_draws_noise_of_its_own():
+    agent = settings.resolve("rainbow", {"hidden_sizes": (2,)}, {}).algorithm
+
+    @compiled_hastily
+    def keys_used(obs):
+        params = agent.init(KEY, obs).online.params
+        with mock.patch("jax.random.normal", wraps=jax.random.normal) as normal:
+            agent.q(params, obs, KEY)
+        return [jax.random.key_data(call.args[0]) for call in normal.call_args_list]
+
+    assert len(np.unique(keys_used(np.zeros(2, np.float32)), axis=0)) == 3  # the hidden layer and the two heads
+
+
+def test_each_epoch_of_ppo_takes_every_step_once_in_a_new_order():
+    class Listener(PPO):
+        def td_errors(self, params, steps):
+            return steps.reward, steps.reward
+
+        def improve(self, state, samples, clock):
+            return state._replace(seen=jax.numpy.append(state.seen[4:], samples.action)), Report(np.float32(0))
+
+    start = collections.namedtuple("State", "critic seen")(
+        collections.namedtuple("Critic", "params")(0), np.zeros(32, int)
+    )
+    steps = Trajectory(*[np.arange(16.0)[:, None]] * 8)._replace(action=np.arange(16)[:, None])
+    first, second = update(Listener(epochs=2, batch_size=4), start, KEY, steps, CLOCK)[0].seen.reshape(2, 16).tolist()
+    assert sorted(first) == sorted(second) == list(range(16))
+    assert sorted(first) != first != second
 
 
 def log_probs_and_entropies(params, obs, actions):

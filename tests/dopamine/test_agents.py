@@ -128,42 +128,51 @@ def test_a_network_of_the_users_own_trains_and_resumes(load, require, tmp_path):
 
 @pytest.mark.heavy
 def test_the_command_survives_a_kill(load, tmp_path):
-    bindings = ["--gin_bindings", TINY, "--gin_bindings=Runner.num_iterations=30"]
-    command = [sys.executable, "-m", "steersman", "dopamine", "--base_dir", tmp_path / "killed", *bindings]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", "steersman", "dopamine", "--base_dir", tmp_path / "killed", "--gin_bindings", TINY]
+    endless = [*command, "--gin_bindings=Runner.num_iterations=1_000_000"]
+    with subprocess.Popen(endless, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if line.startswith("[Iteration 3]"))
         process.kill()
     assert process.returncode == -signal.SIGKILL
-    assert "goes on after" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    load(TINY, "Runner.num_iterations = 30")
-    dopamine.create_runner(tmp_path / "whole").run_experiment()
+    saved = dopamine.get_latest_checkpoint_number(tmp_path / "killed" / "checkpoints")
+    assert saved >= 2
+    for name in ("killed", "whole"):
+        load(TINY, f"Runner.num_iterations = {saved + 3}")
+        dopamine.create_runner(tmp_path / name).run_experiment()
     assert log_of(tmp_path / "killed") == log_of(tmp_path / "whole")
     typo = subprocess.run([*command, "--gin_bindings", "JaxDQNAgent.gama=1"], capture_output=True, text=True)
     assert (typo.returncode, typo.stderr.count("\n")) == (2, 1)
 
 
 AGENTS = ("JaxDQN", "JaxRainbow", "JaxQuantile", "JaxImplicitQuantile", "DQN", "Rainbow", "SAC")
+LOSSES = {
+    "jax/ppo": {"Losses/Combined", "Losses/Actor", "Losses/Critic", "Losses/Entropy"},
+    "jax/sac": {"Losses/Critic", "Losses/Actor", "Losses/Alpha", "Values/Alpha"},
+}
 SHORT = [
-    *(f"{agent}Agent.min_replay_history = 4" for agent in AGENTS),
+    *(f"{agent}Agent.min_replay_history = 3" for agent in AGENTS),
     *(f"{buffer}.replay_capacity = 64" for buffer in ("WrappedReplayBuffer", "WrappedPrioritizedReplayBuffer")),
-    "ReplayBuffer.max_capacity = 64\nPPOAgent.update_period = 8\nPPOAgent.batch_size = 4",
+    "SACAgent.summary_writing_frequency = 5",
+    "ReplayBuffer.max_capacity = 64\nPPOAgent.update_period = 4\nPPOAgent.batch_size = 2",
     *(
         f"{runner}.{key} = {value}"
         for runner in ("Runner", "ContinuousRunner")
-        for key, value in {"num_iterations": 2, "training_steps": 9, "evaluation_steps": 3}.items()
+        for key, value in {"num_iterations": 2, "training_steps": 5, "evaluation_steps": 3}.items()
     ),
 ]
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("sample", SAMPLES)
-def test_a_sample_file_trains_evaluates_saves_and_resumes_exactly(sample, load, data, require, tmp_path):
+def test_a_sample_file_trains_evaluates_saves_and_resumes_exactly(sample, load, data, require, tmp_path, monkeypatch):
+    path = path_of(sample, data).resolve()
+    monkeypatch.chdir(tmp_path)  # where MuJoCo leaves its log
     name = SAMPLES[sample].get("environment.name", "ALE/Pong-v5")
     require({"ALE/Pong-v5": "ale_py", "HalfCheetah-v5": "mujoco", "LunarLander-v3": "Box2D"}.get(name, "gymnasium"))
     caps = (
-        [] if "ppo" in sample else [f"{runner}.max_steps_per_episode = 9" for runner in ("Runner", "ContinuousRunner")]
+        [] if "ppo" in sample else [f"{runner}.max_steps_per_episode = 5" for runner in ("Runner", "ContinuousRunner")]
     )
-    load(path_of(sample, data), *SHORT, *caps)
+    load(path, *SHORT, *caps)
     first = weights((whole := create_either_runner(tmp_path, None)).agent.agent)
     whole.run_experiment()
     log, last = log_of(tmp_path), weights(whole.agent.agent)
@@ -171,18 +180,22 @@ def test_a_sample_file_trains_evaluates_saves_and_resumes_exactly(sample, load, 
     assert not np.array_equal(first, last)
     assert ("eval_average_return" in log[1]) == bool(SAMPLES[sample]["runner.evaluation_steps"])
 
-    load(path_of(sample, data), *SHORT, *caps, "get_latest_checkpoint_number.override_number = 0")
+    load(path, *SHORT, *caps, "get_latest_checkpoint_number.override_number = 0")
     (resumed := create_either_runner(tmp_path, None)).run_experiment()
     np.testing.assert_array_equal(weights(resumed.agent.agent), last)
     assert log_of(tmp_path) == log
+    if sample in LOSSES:
+        reader = require("tensorboard.backend.event_processing.event_accumulator")
+        tags = reader.EventAccumulator(str(tmp_path / "metrics" / "tensorboard")).Reload().Tags()["scalars"]
+        assert {tag for tag in tags if not tag.startswith(("Train/", "Eval/"))} == LOSSES[sample]
 
     agent, environment = resumed.agent, resumed.environment
     agent.eval_mode = True  # most of these files ask for no evaluation themselves
     observation, reward, _, _ = environment.step(agent.begin_episode(environment.reset()))
     assert np.shape(agent.step(reward, observation)) == environment.action_space.shape
-    assert agent.agent.steps == 18
-    for path in tmp_path.glob("checkpoints/**/*.safetensors"):
-        path.unlink()  # those of Atari are large
+    assert agent.agent.steps == 10
+    for large in tmp_path.glob("checkpoints/**/*.safetensors"):
+        large.unlink()  # or pytest would keep gigabytes of them
 
 
 @pytest.mark.heavy

@@ -75,6 +75,8 @@ def test_frequency_duration_and_missing_or_damaged_files(tmp_path):
     for number in range(12):
         checkpointer.save_checkpoint(number, number)
     assert [checkpointer.load_checkpoint(number) for number in (6, 8, 10, 11)] == [None, 8, 10, None]
+    with pytest.raises(UsageError, match="is at checkpoint 10"):
+        checkpointer.save_checkpoint(0, "a new start")
     (path := tmp_path / "state.10.safetensors").write_bytes(path.read_bytes()[:-1])
     with pytest.raises(UsageError, match=r"state\.10\.safetensors is cut short"):
         checkpointer.load_checkpoint(10)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from steersman import UsageError
 from steersman.cli.dopamine import dopamine
-from steersman.dopamine.catalog import CATALOG, REQUIRED
+from steersman.dopamine.catalog import CATALOG
+from steersman.dopamine.catalog.entries import REQUIRED
 from steersman.dopamine.gin_files import read_binding
 from steersman.options import checked
 

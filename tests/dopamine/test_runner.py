@@ -340,6 +340,8 @@ def test_python_wins_over_gin_and_its_mistakes_are_named(load, tmp_path):
 
 
 def test_ppos_preprocessing_scales_what_the_agent_sees_and_not_what_is_logged(tmp_path):
+    run(tmp_path, environment=lambda: create_gym_environment("CartPole", use_ppo_preprocessing=True))
+    assert all(part["train_episode_returns"] == part["train_episode_lengths"] for part in log_of(tmp_path))
     plain, scaled = create_gym_environment("Pendulum", "v1"), scaled_pendulum()
     start, _ = plain.reset(), scaled.reset()
     raw, seen = zip(*((plain.step([2.0]), scaled.step([50.0])) for _ in range(300)), strict=True)

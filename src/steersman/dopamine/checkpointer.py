@@ -42,10 +42,15 @@ class Checkpointer:
         return iteration_number % self._frequency == 0
 
     def save_checkpoint(self, iteration_number: int, data: Any, *, force: bool = False) -> None:
-        """Saves `data`, or its `to_state_dict()`, if the number is due. Any later checkpoint is deleted."""
+        """Saves `data`, or its `to_state_dict()`, if the number is due.
+
+        `force` saves it in any case, and deletes any later checkpoints, which are otherwise a reason to refuse.
+        """
         number = checked("iteration_number", iteration_number, Whole)
         if not (force or self.is_due(number)):
             return
+        if not force and (latest := max(self.numbers(), default=number)) > number:
+            raise UsageError(f"{self.folder} is at checkpoint {latest}. Go on from there, or choose another folder.")
         states.write(self._path(number), data.to_state_dict() if hasattr(data, "to_state_dict") else data)
         write_text(self.folder / f"{SENTINEL}{number}", "done")
         so_far = [held for held in self.numbers() if held <= number]

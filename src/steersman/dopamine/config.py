@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
-from steersman.dopamine.catalog import CATALOG, REQUIRED, WHY_UNUSED
+from steersman.dopamine.catalog import CATALOG, WHY_UNUSED
+from steersman.dopamine.catalog.entries import REQUIRED
 from steersman.dopamine.gin_files import Binding, Reference
 from steersman.errors import UsageError, unknown
 from steersman.options import checked

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from steersman.dopamine.catalog import CATALOG, CONSTANTS, LABS, NO_LABS, REQUIRED
+from steersman.dopamine.catalog import CATALOG, LABS, NO_LABS
+from steersman.dopamine.catalog.entries import REQUIRED
+from steersman.dopamine.catalog.parts import CONSTANTS
 from steersman.dopamine.config import Config
 from steersman.dopamine.gin_files import Binding, Import, Macro, Reference, read_binding, read_file
 from steersman.errors import UsageError, import_extra, unknown

@@ -6,7 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from steersman.dopamine import catalog
+from steersman.dopamine.catalog import parts as catalog
 from steersman.dopamine.config import Arguments
 from steersman.dopamine.gin_files import Reference
 

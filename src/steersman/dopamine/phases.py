@@ -11,6 +11,7 @@ import numpy as np
 from steersman.dopamine.environments import Environment
 from steersman.errors import NonFiniteError, UsageError
 
+STAR = inspect.Parameter.VAR_POSITIONAL  # the kinds before it can be given by position
 INTERFACES = {"agent": ("begin_episode", "step", "end_episode"), "environment": ("reset", "step")}
 
 
@@ -24,7 +25,10 @@ class Player:
         self._agent, self._environment, self._clip_rewards = agent, environment, clip_rewards
         self._inner = innermost(environment)
         self._whole_episodes, self._cap = cap is not None, cap or getattr(self._inner, "time_limit", None)
-        self._ending = inspect.signature(agent.end_episode).parameters
+        ending = inspect.signature(agent.end_episode).parameters
+        self._takes_observation = "observation" in ending
+        kinds = [found.kind for name, found in ending.items() if name != "observation"]
+        self._takes_terminal = STAR in kinds or sum(kind < STAR for kind in kinds) > 1
         self.steps = 0  # of the latest phase
         self._length, self._return, self._action = 0, 0.0, None  # of the episode under way
 
@@ -87,9 +91,8 @@ class Player:
 
     def _end_episode(self, reward: float, terminal: bool, observation: Any) -> None:
         """With as much as the agent's method takes."""
-        last = {"observation": observation} if "observation" in self._ending else {}
-        told = [reward, terminal][: 1 + (len(self._ending) - len(last) > 1)]
-        self._agent.end_episode(*told, **last)
+        last = {"observation": observation} if self._takes_observation else {}
+        self._agent.end_episode(*((reward, terminal) if self._takes_terminal else (reward,)), **last)
 
 
 def innermost(environment: Any) -> Any:
