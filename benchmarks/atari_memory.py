@@ -3,10 +3,12 @@
 One process fills the replay, steps, saves, steps and saves again. A second resumes the run folder, steps and saves.
 A third loads the single file. The replay is filled through its own `add`, with recorded play in a loop, in which a
 counter in four pixels makes every frame unique. The peaks are those of the resident memory; this runs on Unix only.
+The first process starts with an empty compile cache.
 """
 
 import argparse
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -23,7 +25,7 @@ RECORDED_STEPS = 2000
 def new_agent(arguments):
     import steersman
 
-    env = steersman.make(arguments.game, terminal_on_life_loss=True)
+    env = steersman.make(arguments.game, terminal_on_life_loss=True, max_episode_steps=300)
     return steersman.Agent(arguments.agent, env, replay_capacity=arguments.capacity)
 
 
@@ -37,7 +39,8 @@ def fill(agent, steps):
     needs, frames, ends = session.learner.algorithm.needs, [], []
     env.reset(seed=0)
     for action in np.random.default_rng(0).integers(env.action_space.n, size=RECORDED_STEPS):
-        frame, _, over, _, info = env.step(action)
+        frame, _, terminated, truncated, info = env.step(action)
+        over = terminated or truncated
         frames.append(frame)
         ends.append(over or "life_lost" in info)
         if over:
@@ -102,8 +105,8 @@ class Table:
         self.start()
 
 
-def step_and_save(agent, steps, table, label):
-    agent.learn(steps, out=table.folder / "run", eval_episodes=0)
+def step_and_save(agent, steps, table, label, eval_episodes=0):
+    agent.learn(steps, out=table.folder / "run", eval_episodes=eval_episodes)
     table.row(f"{steps} steps, {label}")
 
 
@@ -127,7 +130,7 @@ def second_process(arguments, folder):
     table.row("New process: resume the folder")
     restored = checksum(agent)
     table.start()
-    step_and_save(agent, arguments.steps, table, "third checkpoint")
+    step_and_save(agent, arguments.steps, table, "third checkpoint, a game of evaluation", eval_episodes=1)
     return table.rows, restored
 
 
@@ -160,6 +163,7 @@ def main():
     parser.add_argument("--scratch", type=Path, help="where to make the temporary folder; not in a RAM disk")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(folder, "compiled"))
         measure(arguments, Path(folder))
 
 

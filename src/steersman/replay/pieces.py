@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-PIECE_BYTES = 2**23
+PIECE_BYTES = 2**22
 BLANK = ""  # the digest of a piece of zeros, which is not stored
 
 

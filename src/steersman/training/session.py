@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 from gymnasium import Space
 
 from steersman.agents.algorithm import Algorithm
@@ -16,11 +15,11 @@ from steersman.replay.pieces import Pieces
 from steersman.training.compiling import compiled, compiled_hastily, keep_compiled_code
 from steersman.training.episodes import REPORTS, EpisodeLog
 from steersman.training.learner import Learner, Progress
+from steersman.training.memory import LARGE_STORE, check_memory, release_freed_memory, size_of
 from steersman.training.trees import from_arrays, to_arrays
 
 Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.step` returns
 LARGEST = float(np.finfo(np.float32).max)
-LARGE_STORE = 10**8  # bytes
 FRAMES = "store.ring.frames"  # a replay's frames, as `to_arrays` names them
 
 
@@ -83,13 +82,15 @@ class Session:
         self.log = EpisodeLog(copies)
         self.frames = np.stack([spaces.blank_frame(observation_space)] * copies)  # the latest of each copy
         shapes = init.eval_shape(self.learner, self.frames)
-        _check_memory(shapes)
+        check_memory(shapes)
         self._step = step_in_two if self.frames.dtype == np.uint8 and jax.default_backend() == "cpu" else step
+        large = size_of(shapes.store) >= LARGE_STORE
+        self._compile_ahead = large and self._step is step_in_two
         self.fresh = np.ones(copies, bool)  # the copies that need a new episode
         # Each episode has a seed of its own, so that it can be replayed without those before it.
         self.seeds = np.random.SeedSequence(seed).generate_state(1) + np.arange(copies, dtype=np.uint32)
         self._saved: SavedFrames | None = None
-        if snapshot is None and _bytes(shapes.store) < LARGE_STORE:
+        if snapshot is None and not large:
             self.progress: Progress = init(self.learner, self.frames)
         elif snapshot is None:
             store = init_store(self.learner, self.frames)
@@ -152,6 +153,12 @@ class Session:
         lost = [copy for copy, answer in enumerate(answers) if life_lost(answer)]
         for copy in lost:
             numbers[copy, 1:] = True
+        if self._compile_ahead:  # so that the compiler's memory is gone before an update needs its own
+            for function, last in ((begin, self.fresh), (observe, numbers)):
+                release_freed_memory()
+                function.lower(self.learner, self.progress, frames, last).compile()
+            release_freed_memory()
+            self._compile_ahead = False
         self.progress = self._step(self.learner, self.progress, frames, numbers)  # alg: learn
         self.frames, self.fresh = frames, np.array(ended)
         if goes_on := {copy: frames[copy] for copy in lost if not ended[copy]}:
@@ -190,6 +197,7 @@ class Session:
 
     def _note_saved(self, frames: Any) -> None:
         if isinstance(frames, Pieces):  # whose digests are filled in as they are written
+            release_freed_memory()
             cursor, steps = np.array(self.progress.store.ring.cursor), int(self.progress.clock.steps)
             self._saved = SavedFrames(frames.rows, frames.digests, cursor, steps)
 
@@ -204,16 +212,3 @@ def _number(name: str, value: Any) -> float:
         return float(value if isinstance(value, float | int) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise UsageError(f"The environment's {name} must be one number, but it is {value!r}.") from None
-
-
-def _bytes(shapes: Any) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-
-
-def _check_memory(shapes: Progress) -> None:
-    needed, device = _bytes(shapes), jax.devices()[0].memory_stats()
-    if needed > (available := device["bytes_limit"] if device else psutil.virtual_memory().available):
-        raise UsageError(
-            f"This agent would need {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB are available. "
-            "Lower replay_capacity or rollout_steps, num_envs, or the sizes of the network."
-        )

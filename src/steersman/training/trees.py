@@ -12,7 +12,7 @@ from steersman.errors import UsageError
 from steersman.replay.pieces import Pieces
 
 BLANK = ":blank"  # ends the name of a count of trailing rows of zeros
-LARGE_BYTES = 2**25  # a larger array leaves and enters the device in pieces, so that it is never in memory twice
+LARGE_BYTES = 2**23  # a larger array leaves and enters the device in pieces, so that it is never in memory twice
 
 _rows = jax.jit(jax.lax.dynamic_slice_in_dim, static_argnums=2)
 _put = jax.jit(functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0), donate_argnums=0)
