@@ -15,6 +15,8 @@ import steersman
 from steersman import UsageError
 from steersman.envs.atari import for_evaluation, make_atari
 from steersman.envs.source import Source
+from steersman.options import settings_of
+from steersman.training import settings
 from steersman.training.agent import resume
 
 pytestmark = pytest.mark.heavy
@@ -190,3 +192,38 @@ def test_a_run_resumes_exactly_and_logs_whole_games(tmp_path):
     config = tomllib.loads((tmp_path / "config.toml").read_text())
     assert (config["run"]["preset"], config["env"]["terminal_on_life_loss"]) == ("atari", True)
     assert json.loads((tmp_path / "summary.json").read_text())["evaluation"]["steps"] < 3000
+
+
+def test_copies_in_processes_of_their_own_play_the_same_games():
+    def run(**options):
+        env = steersman.make("ALE/Breakout-v5", terminal_on_life_loss=True, screen_size=12)
+        return steersman.Agent("dqn", env, num_envs=2, **TINY, **options).learn(100)
+
+    assert_same_run(run(spawn=True), run())
+
+
+def test_a_wrapped_game_keeps_its_preset_and_can_be_evaluated():
+    game = steersman.make("ALE/Breakout-v5", screen_size=12, max_episode_steps=9)
+    agent = steersman.Agent("dqn", gymnasium.wrappers.TransformReward(game, lambda _: 2.0), **TINY)
+    assert (agent.options["frame_stack"], agent.evaluate(1)["return"]) == (4, 18)
+
+
+REPLAY = {"frame_stack": 4, "replay_capacity": 10**6, "batch_size": 32, "warmup_steps": 20_000, "update_every": 4}
+SHARED = {**REPLAY, "target_period": 8000, "gamma": 0.99, "clip_rewards": True, "scale_rewards": False}
+
+
+@pytest.mark.parametrize(
+    ("agent", "step_size", "adam_epsilon", "others"),
+    [
+        ("dqn", 6.25e-5, 1.5e-4, {**SHARED, "n_step": 1, "prioritized": False, "epsilon": 0.01}),
+        ("c51", 2.5e-4, 3.125e-4, {**SHARED, "n_step": 1, "prioritized": False, "atoms": 51, "v_min": -10}),
+        ("rainbow", 6.25e-5, 1.5e-4, {**SHARED, "n_step": 3, "v_max": 10, "final_priority_beta": 0.5}),
+        ("qr-dqn", 5e-5, 3.125e-4, {**SHARED, "n_step": 3, "prioritized": True, "atoms": 200}),
+        ("iqn", 5e-5, 3.125e-4, {**SHARED, "n_step": 3, "prioritized": False, "online_samples": 64}),
+        ("ppo", 2.5e-4, 1e-5, {"rollout_steps": 1024, "epochs": 3, "batch_size": 256, "clip_range": 0.1}),
+    ],
+)
+def test_the_preset_has_dopamines_settings(agent, step_size, adam_epsilon, others):
+    base = settings.starting_values(agent, "atari", make_atari("Pong").observation_space, {})
+    expected = {"learning_rate": step_size, "adam_epsilon": adam_epsilon, "hidden_sizes": (512,), **others}
+    assert expected.items() <= settings_of(settings.resolve(agent, base, {})).items()

@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
@@ -131,6 +133,38 @@ def test_a_run_resumes_exactly_from_a_folder_and_from_one_file(tmp_path):
     stored = [array for name, array in safetensors.numpy.load_file(tmp_path / "agent").items() if "piece" in name]
     assert len(stored) == 41
     assert sum(array.nbytes for array in stored) < 400 * 64 / 3
+
+
+PEAK = """
+import pathlib, resource, sys
+import jax, jax.numpy as jnp, numpy as np
+from steersman.training import checkpoint, trees
+
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+def write_and_read(rows, path, blocks):
+    frames = jnp.broadcast_to(jnp.arange(rows, dtype=jnp.int32).view(jnp.uint8).reshape(-1, 4, 1), (rows, 4, 1764))
+    checkpoint.write(path, checkpoint.Checkpoint({}, {"progress": trees.to_arrays([frames])}), blocks)
+    like = [jax.ShapeDtypeStruct(frames.shape, frames.dtype)]
+    del frames
+    [frames] = trees.from_arrays(checkpoint.read(path).groups["progress"], like)
+    assert (np.array(frames[:, :, -1]).view(np.int32).ravel() == np.arange(rows)).all()
+
+folder = pathlib.Path(sys.argv[1])
+write_and_read(2000, folder / "small", None)
+before = peak()
+write_and_read(60_000, folder / "file", None)
+write_and_read(60_000, folder / "shared", folder / "blocks")
+print((peak() - before) / (60_000 * 7056))
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
+def test_saving_and_restoring_make_no_second_copy_in_memory(tmp_path):
+    copies = subprocess.run([sys.executable, "-c", PEAK, tmp_path], check=True, stdout=subprocess.PIPE).stdout
+    assert 0.7 < float(copies) < 1.3
 
 
 def test_blocks_that_no_kept_checkpoint_uses_are_deleted(tmp_path):
