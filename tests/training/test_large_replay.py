@@ -136,12 +136,12 @@ def test_a_run_resumes_exactly_from_a_folder_and_from_one_file(tmp_path):
 
 
 PEAK = """
-import pathlib, resource, sys
+import pathlib, sys
 import jax, jax.numpy as jnp, numpy as np
 from steersman.training import checkpoint, trees
 
 def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 def write_and_read(rows, path, blocks):
     frames = jnp.broadcast_to(jnp.arange(rows, dtype=jnp.int32).view(jnp.uint8).reshape(-1, 4, 1), (rows, 4, 1764))
