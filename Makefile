@@ -21,7 +21,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 -m "not heavy"
 
 test-all: test .venv/installed-heavy
-	$(BIN)/pytest -m heavy
+	$(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -34,7 +34,7 @@ $(BIN)/pip:
 
 .venv/installed-core: EXTRAS :=
 .venv/installed-dev: EXTRAS := [dev,dopamine,study]
-.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,bench,browser,dask,mujoco,slurm,video]
+.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,bench,box2d,browser,dask,mujoco,slurm,video]
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".$(EXTRAS)"
 	touch $@

@@ -18,7 +18,13 @@ from steersman.study.recipes import recipe_of
 from steersman.study.sweep import jobs, sweep
 
 OPTIONS = {"hidden_sizes": [8], "batch_size": 8, "loss": "squared"}
-STUDY = 'agents = "per-naf"\ntasks = "awake"\nsteps = 60\neval_episodes = 2\nset = { hidden_sizes = [8], batch_size = 8, loss = "squared" }\n'
+STUDY = """
+agents = "per-naf"
+tasks = "awake"
+steps = 60
+eval_episodes = 2
+set = { hidden_sizes = [8], batch_size = 8, loss = "squared" }
+"""
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ from toys import CUES, SMALL, Aim, Counter, Delayed, assert_same_run, small
 import steersman
 from steersman import UsageError, video
 from steersman.cli.watch import watch
+from steersman.training.saved import open_saved
 from steersman.video import distribution, film, layout
-from steersman.video.saved import open_saved
 
 TINY = {"size": (320, 180)}
 

@@ -10,6 +10,7 @@ from steersman.agents.scaling import Scaling
 from steersman.envs.spaces import Actions
 from steersman.errors import UsageError
 from steersman.networks.torso import Torso
+from steersman.nodes import Node
 from steersman.replay.feed import Clock, Feed, Report
 
 
@@ -21,7 +22,7 @@ class Choice(NamedTuple):
     extras: Any = None
 
 
-class Algorithm(struct.PyTreeNode):
+class Algorithm(Node):
     """Hyperparameters, and pure functions that know no environment, logger or `jit`.
 
     Observations and rewards arrive scaled. Continuous actions span [−1, 1], and discrete ones count from 0.

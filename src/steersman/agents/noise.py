@@ -4,14 +4,14 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from steersman.nodes import Node
 from steersman.options import NONZERO, NonNegative, Share, option
 from steersman.replay.feed import Clock
 
 
-class Noise(struct.PyTreeNode):
+class Noise(Node):
     """Gaussian or Ornstein-Uhlenbeck noise. In episode e its σ is max(floor, exploration / (1 + decay·e))."""
 
     exploration_noise: Literal["gaussian", "ou"] = option(

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Scalar
 
 from steersman.networks.weights import Weights
+from steersman.nodes import Node
 from steersman.options import Count, NonNegative, Positive, Share, Whole, detail, option
 from steersman.replay.feed import Clock, anneal_steps
 
@@ -29,7 +29,7 @@ class Trained(NamedTuple):
         return self.weights.params
 
 
-class Optimizer(struct.PyTreeNode):
+class Optimizer(Node):
     """Adam (Kingma and Ba 2015) on gradients whose norm is clipped."""
 
     learning_rate: NonNegative = option(1e-3, "Adam's step size")

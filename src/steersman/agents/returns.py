@@ -4,20 +4,20 @@ from typing import Annotated, Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, Scalar
 from pydantic import Field
 
 from steersman.errors import UsageError
 from steersman.networks.layers import Layer
 from steersman.networks.torso import Torso
+from steersman.nodes import Node
 from steersman.options import Count
 
 Role = Literal["choose", "online", "target"]  # what a prediction is for
 Atoms = Annotated[Count, Field(ge=2, le=4096)]
 
 
-class Returns(struct.PyTreeNode):
+class Returns(Node):
     def predict(self, network: "QNetwork", obs: Array, role: Role) -> Any:
         """One array or several, each shaped (*batch, actions, numbers)."""
         raise NotImplementedError

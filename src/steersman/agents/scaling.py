@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Scalar
 
 from steersman.envs.spaces import LARGEST_BOUND, frame_bounds
 from steersman.errors import UsageError
+from steersman.nodes import Node
 from steersman.options import Positive, Real, detail, option
 
 LIMIT = 10.0  # on a scaled observation, so that one wild reading cannot wreck the weights
@@ -50,7 +51,7 @@ class Scalers(NamedTuple):
     peak_return: Scalar
 
 
-class Scaling(struct.PyTreeNode):
+class Scaling(Node):
     """No constant is added to any spread, so a change of units changes nothing that a network sees."""
 
     observation_scaling: Literal["each", "together", "bounds", "none"] = option(

@@ -12,7 +12,7 @@ from steersman.errors import UsageError
 
 
 def evaluate(
-    path: Annotated[Path, Argument(help="A run folder or a saved agent.")],
+    path: Annotated[Path, Argument(help="A run folder, a saved agent or a Dopamine base_dir.")],
     env: Annotated[str | None, Argument(help="Where to evaluate.", show_default="where it was trained")] = None,
     episodes: Annotated[int, Option(help="The number of fixed starts.")] = 25,
     assignments: Annotated[
@@ -26,10 +26,10 @@ def evaluate(
         raise UsageError(f"evaluate changes only the environment's options. Did you mean env.{next(iter(options))}?")
 
     from steersman.envs.source import Source
-    from steersman.training.agent import load
+    from steersman.training.saved import open_saved
 
-    agent = load(path)
-    trained_on, host = agent._recipe.source, agent._recipe.settings.on_host
+    agent, trained_on = open_saved(path)
+    host = agent._recipe.settings.on_host
     if env:
         source = Source.named(env, env_options, host=host)
     elif trained_on:

@@ -67,7 +67,7 @@ def sweep(
         jobs = " Its SLURM jobs go on, unless you scancel them." if on == "slurm" else ""
         print(f"Stopped.{jobs} Repeat the command to do what is missing.", file=sys.stderr)
         raise
-    counts, examples = collections.Counter[str](), {}
+    counts, examples = collections.Counter[str](), dict[str, str]()
     for run in plan.runs():
         result = folder.result(run)
         counts[status := result["status"]] += 1

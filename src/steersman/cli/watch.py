@@ -43,9 +43,9 @@ def watch(
     warnings.filterwarnings("ignore", ".* is out of date")  # an agent is filmed in the version that it learnt in
 
     from steersman.envs.source import Source
+    from steersman.training.saved import open_saved
     from steersman.video import record
     from steersman.video.layout import columns_of
-    from steersman.video.saved import open_saved
 
     columns = columns_of([[name.strip() for name in column.split(",")] for column in panels]) if panels else None
     agent, source = open_saved(path)

@@ -6,11 +6,11 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from steersman.envs.spaces import leaves
 from steersman.errors import UsageError
+from steersman.nodes import Node
 
 
 class Outcome(NamedTuple):
@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     info: dict[str, ArrayLike] = {}  # noqa: RUF012 (never changed in place)
 
 
-class Task(struct.PyTreeNode):
+class Task(Node):
     """An environment made of pure functions, so that the whole training loop compiles.
 
     A subclass is a frozen dataclass whose fields are traced. It also has a `horizon`: the number of steps after which

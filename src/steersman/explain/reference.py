@@ -8,7 +8,8 @@ import re
 import textwrap
 from typing import Any, NamedTuple
 
-MODULES = ("steersman", "steersman.extend", "steersman.losses", "steersman.replay", "steersman.replay.samplers")
+SUBMODULES = ("extend", "losses", "replay", "replay.samplers", "video", "dopamine")
+MODULES = ("steersman", *(f"steersman.{name}" for name in SUBMODULES))
 
 
 class Entry(NamedTuple):

@@ -10,13 +10,14 @@ from jaxtyping import Array
 from steersman.errors import UsageError
 from steersman.networks.encoders import ImpalaCNN, NatureCNN, fourier_basis
 from steersman.networks.layers import INITIALIZERS, MLP, XAVIER, Layer, dense
+from steersman.nodes import Node
 from steersman.options import NONZERO, Count, detail, option
 
 CONVOLUTIONAL = ("nature", "impala")
 MOST_FOURIER_FEATURES = 100_000
 
 
-class Torso(struct.PyTreeNode):
+class Torso(Node):
     """Its methods are called inside a Flax module, which then owns the weights. They take any batch axes, or none."""
 
     network: Literal["mlp", "fourier", "nature", "impala"] | nn.Module = option(

@@ -5,10 +5,10 @@ from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, PRNGKeyArray, Scalar, ScalarLike
 from pydantic import Field
 
+from steersman.nodes import Node
 from steersman.options import Count, Share, option
 
 
@@ -75,7 +75,7 @@ Prepare = Callable[[Any], Any]  # turns the raw observations and rewards of a re
 Update = Callable[[Any, PRNGKeyArray, Any, Clock], tuple[Any, Report]]
 
 
-class Feed(struct.PyTreeNode):
+class Feed(Node):
     """Stores steps, and decides when an algorithm learns from which of them."""
 
     gamma: Share = option(0.99, "discount per step")

@@ -1,6 +1,5 @@
 """The old bugs that the `forensic` study puts back, as wrappers, so that no agent or task has to carry them."""
 
-import dataclasses
 from typing import Any
 
 import gymnasium
@@ -63,4 +62,4 @@ class OnePriority(NAF):
 
 def one_priority_a_batch(naf: NAF) -> NAF:
     """Every transition of a batch gets the batch's mean loss as its priority."""
-    return OnePriority(**{field.name: getattr(naf, field.name) for field in dataclasses.fields(naf)})
+    return OnePriority(**{name: value for name, value in vars(naf).items() if name != "_class"})

@@ -93,7 +93,7 @@ def _wait(name: str, jobs: list[Job]) -> Iterator[int]:
 def _states(name: str) -> dict[str, str]:
     """Of the jobs that SLURM still remembers. Unlike sacct, squeue needs no accounting database."""
     listing = _ask("squeue", "--me", "--noheader", "--array", "--states=all", f"--name={name}", "--format=%i %T")
-    return dict(line.split() for line in listing.splitlines())  # type: ignore[misc]
+    return dict(line.split() for line in listing.splitlines())
 
 
 def _ask(*command: str) -> str:

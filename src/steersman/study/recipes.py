@@ -61,7 +61,7 @@ def _wrapped(source: Source, name: str) -> Source:
             raise UsageError(f"{name} under task_wrappers must take an environment alone: {error}.") from None
     if source.task is None:
         raise UsageError(f"{name} wraps pure-JAX tasks, and {source.name} is not one. Use a gymnasium.Wrapper.")
-    return Source.of(wrapper(source.task))  # type: ignore[call-arg]
+    return Source.of(wrapper(source.task))
 
 
 def _wrap_env(wrapper: Any, factory: Any) -> gymnasium.Env:

@@ -1,6 +1,7 @@
 """Many runs of one shape in one compiled loop, under `vmap`. It pays on a GPU, where one small run leaves it idle."""
 
 from collections.abc import Hashable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,9 +12,8 @@ from steersman.errors import NonFiniteError
 from steersman.study.plan import Case
 from steersman.study.recipes import recipe_of
 from steersman.training.agent import Agent
-from steersman.training.compiled_loop import CHUNK_ROWS, FAULTS, World, begin_all, run_chunk
+from steersman.training.compiled_loop import CHUNK_ROWS, World, blank_episodes, log_chunk, run_chunk
 from steersman.training.compiling import compiled
-from steersman.training.session import non_finite
 
 _run_chunks = compiled(jax.vmap(run_chunk.__wrapped__, (0, 0, 0, 0, None)))
 
@@ -36,29 +36,24 @@ def learn_together(agents: list[Agent], steps: int, width: int) -> list[NonFinit
 
     def lane(agent: Agent) -> Any:
         session, task = agent._session, agent._trainer.checked_source().task
-        shapes = jax.eval_shape(begin_all, task, session.seeds)[0]
-        episodes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
-        return session.learner, task, session.progress, World(episodes, session.fresh, session.seeds)
+        assert task
+        world = World(blank_episodes(task, session.seeds), session.fresh, session.seeds)  # type: ignore[arg-type]
+        return session.learner, task, session.progress, world
 
     lanes = jax.device_get([lane(agent) for agent in agents])
     lanes += lanes[:1] * (width - len(lanes))
     learner, task, progress, world = jax.tree.map(lambda *leaves: jnp.array(np.stack(leaves)), *lanes)
-    faults: list[NonFiniteError | None] = [None] * len(agents)
+    faults: dict[int, NonFiniteError] = {}
     rows = steps // sessions[0].copies
     for first in range(0, rows, CHUNK_ROWS):
         progress, world, *rest = _run_chunks(learner, task, progress, world, np.int32(min(CHUNK_ROWS, rows - first)))
-        taken, codes, records = jax.device_get(rest)
-        for index, session in enumerate(sessions):
-            if not faults[index]:
-                columns = {name: column[index, : taken[index]].tolist() for name, column in records.items()}
-                rewards, ended = columns.pop("reward"), columns.pop("ended")
-                for row in range(len(rewards)):
-                    infos = [{k: column[row][copy] for k, column in columns.items()} for copy in range(session.copies)]
-                    session.log.record(rewards[row], ended[row], infos)
-                if fault := FAULTS[codes[index]]:
-                    faults[index] = non_finite(fault, session.log.steps + (fault != "loss"))
+        rest = jax.device_get(rest)
+        for index in set(range(len(agents))) - faults.keys():
+            try:
+                log_chunk(sessions[index], *jax.tree.map(itemgetter(index), rest))
+            except NonFiniteError as error:
+                faults[index] = error
     policies = jax.device_get(progress.policy)
     for index, session in enumerate(sessions):
-        policy = jax.tree.map(lambda leaf: leaf[index], policies)  # noqa: B023
-        session.progress = session.progress._replace(policy=policy)
-    return faults
+        session.progress = session.progress._replace(policy=jax.tree.map(itemgetter(index), policies))
+    return [faults.get(index) for index in range(len(agents))]

@@ -16,7 +16,7 @@ from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
 from steersman.study.plan import Run
 from steersman.study.recipes import recipe_of
 from steersman.study.together import learn_together
-from steersman.training.agent import Agent, resume
+from steersman.training.agent import Agent, agent_of, resume
 from steersman.training.episodes import shots_to_converge
 from steersman.training.trainer import CHECKPOINT_SECONDS
 
@@ -28,7 +28,7 @@ def run_alone(folder: StudyFolder, run: Run, keep: bool) -> None:
         if folder.missing([run]):
             started, out = time.perf_counter(), folder.run_folder(run)
             with _failure_recorded(folder, [run]):
-                agent = _agent(run)
+                agent = agent_of(recipe_of(*run))
                 resume(agent, out)
                 _learn(agent, run, out, keep)
                 folder.write_result(run, _result(agent, run, time.perf_counter() - started, together=1))
@@ -43,7 +43,7 @@ def run_together(folder: StudyFolder, runs: list[Run], width: int) -> None:
             locks.enter_context(folder.run_lock(run))
         if runs := folder.missing(runs):
             with _failure_recorded(folder, runs):
-                started, agents = time.perf_counter(), [_agent(run) for run in runs]
+                started, agents = time.perf_counter(), [agent_of(recipe_of(*run)) for run in runs]
                 faults = learn_together(agents, runs[0].case.steps, width)
                 seconds = (time.perf_counter() - started) / len(runs)
                 for run, agent, fault in zip(runs, agents, faults, strict=True):
@@ -63,12 +63,6 @@ def _failure_recorded(folder: StudyFolder, runs: list[Run]) -> Iterator[None]:
             result |= {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
         for run in folder.missing(runs):
             folder.write_result(run, result)
-
-
-def _agent(run: Run) -> Agent:
-    agent = Agent.__new__(Agent)
-    agent._set_up(recipe_of(*run))
-    return agent
 
 
 def _learn(agent: Agent, run: Run, out: Path, keep: bool) -> None:

@@ -25,7 +25,6 @@ from steersman.training.run_folder import RunFolder, find_checkpoint
 from steersman.training.session import Session
 from steersman.training.signals import deferred_signals
 from steersman.training.trainer import Trainer
-from steersman.training.trees import from_arrays
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Episodes = Annotated[Whole, Field(le=100_000)]
@@ -274,6 +273,12 @@ class Agent:
         return Checkpoint(header, {**self._session.snapshot(), "loop": loop or {}})
 
 
+def agent_of(recipe: Recipe, saved: Checkpoint | None = None) -> Agent:
+    agent = Agent.__new__(Agent)
+    agent._set_up(recipe, saved)
+    return agent
+
+
 def load(path: Path | str, env: Any = None, **options: Any) -> Agent:
     """The agent in a saved file, or in a run folder's newest checkpoint. Nothing is unpickled.
 
@@ -281,25 +286,9 @@ def load(path: Path | str, env: Any = None, **options: Any) -> Agent:
     `options` change those that were saved, except for those that fix the shapes of the networks or the replay.
     """
     saved = checkpoint.read(find_checkpoint(Path(path)))
-    agent = Agent.__new__(Agent)
-    agent._set_up(Recipe.from_header(saved.header, env, options), saved)
+    agent = agent_of(Recipe.from_header(saved.header, env, options), saved)
     if env is not None:
         agent._trainer.checked_source()
-    return agent
-
-
-def load_policy(path: Path) -> Agent:
-    """Like `load`, but only for acting: the replay, which may be gigabytes, stays on disk."""
-    header, groups = checkpoint.read(find_checkpoint(path))
-    options = dict(header["options"])
-    if "replay_capacity" in options:
-        options["replay_capacity"] = options.get("num_envs", 1) * max(options.get("n_step", 1), 2)
-    agent = Agent.__new__(Agent)
-    agent._set_up(Recipe.from_header({**header, "options": options}, None, {}))
-    session = agent._session
-    wanted = {"policy": session.progress.policy, "clock": session.progress.clock}
-    session.progress = session.progress._replace(**from_arrays(groups["progress"], wanted))
-    session.log.restore(groups["log"])
     return agent
 
 

@@ -102,13 +102,27 @@ def run_chunk(learner: Learner, task: Task, progress: Progress, world: World, ro
     return jax.lax.while_loop(lambda chunk: (chunk.rows < rows) & (chunk.fault == 0), step, chunk)  # alg: step
 
 
+def blank_episodes(task: Task, seeds: np.ndarray) -> Episode:
+    return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(begin_all, task, seeds)[0])
+
+
+def log_chunk(session: Session, rows: Scalar, fault: Scalar, records: dict[str, Array]) -> None:
+    """Adds a chunk's steps to the log, and then raises the fault that stopped it, if any."""
+    columns = {name: np.asarray(column)[: int(rows)].tolist() for name, column in records.items()}
+    rewards, ended = columns.pop("reward"), columns.pop("ended")
+    for row in range(len(rewards)):
+        infos = [{name: column[row][copy] for name, column in columns.items()} for copy in range(session.copies)]
+        session.log.record(rewards[row], ended[row], infos)
+    if quantity := FAULTS[int(fault)]:
+        raise non_finite(quantity, session.log.steps + (quantity != "loss"))
+
+
 class CompiledLoop:
     """Runs a task in chunks. Their length is an input of the compiled code, and has no effect on the result."""
 
     def __init__(self, session: Session, task: Task) -> None:
         self._session, self._task = session, jax.device_put(task)
-        shapes = jax.eval_shape(begin_all, task, session.seeds)[0]
-        self._episodes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        self._episodes = blank_episodes(task, session.seeds)
         self._rows_per_second = 0.0
 
     def run(self, rows: int, seconds: float, stop: Callable[[], bool]) -> None:
@@ -118,13 +132,7 @@ class CompiledLoop:
         chunk = run_chunk(session.learner, self._task, session.progress, world, np.int32(rows))
         session.progress, self._episodes = chunk.progress, chunk.world.episodes
         session.fresh, session.seeds = np.array(chunk.world.fresh), np.array(chunk.world.seeds)
-        columns = {name: np.asarray(column)[: int(chunk.rows)].tolist() for name, column in chunk.records.items()}
-        rewards, ended = columns.pop("reward"), columns.pop("ended")
-        for row in range(len(rewards)):
-            infos = [{name: column[row][copy] for name, column in columns.items()} for copy in range(session.copies)]
-            session.log.record(rewards[row], ended[row], infos)
-        if fault := FAULTS[int(chunk.fault)]:
-            raise non_finite(fault, session.log.steps + (fault != "loss"))
+        log_chunk(session, chunk.rows, chunk.fault, chunk.records)
         self._rows_per_second = rows / (time.perf_counter() - started)
 
     def snapshot(self) -> dict[str, np.ndarray]:

@@ -11,10 +11,10 @@ from steersman.envs.source import Source
 from steersman.errors import UsageError
 from steersman.options import Count, Real, Whole, checked
 from steersman.training.agent import Agent
+from steersman.training.saved import open_saved
 from steersman.video import encoding
 from steersman.video.film import Film, play, simulator
 from steersman.video.layout import Layout, columns_of, default_layout, frames, is_steering
-from steersman.video.saved import open_saved
 from steersman.video.screen import natural_rate
 
 EPISODES, STEPS = 8, 2000  # whichever comes first ends a video, unless a limit is given

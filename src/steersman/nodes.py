@@ -1,0 +1,18 @@
+"""The base of every frozen dataclass that passes into compiled code."""
+
+import inspect
+from typing import Any
+
+from flax import struct
+
+
+class Node(struct.PyTreeNode):
+    """Carries its class as a static field.
+
+    JAX 0.10 holds two dataclasses equal if their fields are, so `jit` would now and then run one's code for the other.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        cls.__annotations__ = {**inspect.get_annotations(cls), "_class": tuple}
+        cls._class = struct.field(pytree_node=False, default=(cls,), kw_only=True, repr=False)  # type: ignore[attr-defined]
+        super().__init_subclass__(**options)
