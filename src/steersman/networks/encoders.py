@@ -1,5 +1,6 @@
 """Encoders: from a batch of observations to flat features. Images are (batch, height, width, channels) in [0, 1]."""
 
+import functools
 import itertools
 
 import flax.linen as nn
@@ -7,7 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from steersman.networks.convolution import convolve
 from steersman.networks.layers import XAVIER
+
+Conv = functools.partial(nn.Conv, conv_general_dilated=convolve)
 
 
 class NatureCNN(nn.Module):
@@ -19,7 +23,7 @@ class NatureCNN(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Float[Array, "batch features"]:
         for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            x = nn.relu(nn.Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
+            x = nn.relu(Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
         return x.reshape(len(x), -1)
 
 
@@ -31,11 +35,11 @@ class ImpalaCNN(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Float[Array, "batch features"]:
         for channels in (16 * self.width, 32 * self.width, 32 * self.width):
-            x = nn.Conv(channels, (3, 3), kernel_init=XAVIER)(x)
+            x = Conv(channels, (3, 3), kernel_init=XAVIER)(x)
             x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
             for _ in range(2):
-                inner = nn.Conv(channels, (3, 3))(nn.relu(x))
-                x += nn.Conv(channels, (3, 3))(nn.relu(inner))
+                inner = Conv(channels, (3, 3))(nn.relu(x))
+                x += Conv(channels, (3, 3))(nn.relu(inner))
         return nn.relu(x).reshape(len(x), -1)
 
 
