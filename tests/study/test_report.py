@@ -7,6 +7,7 @@ import pytest
 from steersman import UsageError
 from steersman.cli import main
 from steersman.study import tables
+from steersman.study.crossings import crossings
 from steersman.study.report import write_report
 from steersman.study.study_file import read_study
 
@@ -55,6 +56,8 @@ def test_a_report_has_every_run_and_says_what_is_not_in_the_means(folder, plan_o
     curve = read(folder, "curves").query("agent == 'naf2'")
     assert curve[["step", "mean"]].to_numpy().tolist() == [[300, 4], [450, 4], [600, 1]]
 
+    assert "naf2 & 3 of 4 & 4 (3 to 5) & 100.0\\%" in (folder.path / "report" / "table.tex").read_text()
+
     page = report.page.read_text("utf-8")
     assert all(words in page for words in ("Unfinished: 2 of 16", "1 of 16 runs diverged", "no disk", "&lt;script&gt;"))
     assert "<script" not in page
@@ -80,11 +83,46 @@ def test_a_trend_is_drawn_and_results_of_an_earlier_plan_are_counted(folder, pla
 
 
 def test_one_uniform_agent_stands_beside_each_alpha_and_td3_beside_none(linac4_data):
-    found = {(task, at): len(cases) for task, at, cases in tables.crossings(read_study("factorial"))}
+    found = {(task, at): len(cells) for task, at, _, cells in crossings(read_study("factorial"))}
     assert len(found) == 5 * 3 + 1
     assert found["linac4", "priority_alpha=0.4"] == found["Pendulum-v1", ""] == 4
-    ((_, _, cases),) = tables.crossings(read_study("pendulum"))
-    assert [case.agent for case in cases] == list(SHOTS)
+    (crossing,) = crossings(plan := read_study("pendulum"))
+    assert [case.agent for case in plan.cases if case.key in crossing.cells] == list(SHOTS)
+    assert len(list(crossings(read_study("fixed-loss")))) == 3
+
+
+@pytest.mark.parametrize(
+    ("difference", "crossed_at"),
+    [
+        ("vary.env.noise = [0, 0.1]", ["env.noise=0.0"]),
+        ("set.gamma = 0.123", []),
+        ("task_wrappers = 'steersman.study.bugs:UnscaledActions'", []),
+    ],
+)
+def test_cases_that_differ_in_more_than_the_factors_are_not_crossed(plan_of, difference, crossed_at):
+    study = "tasks = 'awake'\n[[grid]]\nagents = ['naf', 'naf2']\n[[grid]]\nagents = ['per-naf', 'per-naf2']\n"
+    assert [crossing.at for crossing in crossings(plan_of(study + difference))] == crossed_at
+
+
+def test_levels_rise_by_value_and_only_the_main_score_is_a_family(folder, plan_of, require):
+    require("statsmodels")
+    plan = plan_of("""
+        agents = "naf"
+        tasks = ["awake", "Pendulum-v1"]
+        factors = ["hidden_sizes", "gamma"]
+        vary = { hidden_sizes = [[128], [64]], gamma = [0.5, 0.9] }
+    """)
+
+    def result(run):
+        value = run.case.options["hidden_sizes"][0] + run.seed
+        return done(
+            value, scores={"recent_return": value, "shots_to_converge": 1 if run.case.task == "awake" else None}
+        )
+
+    fill(folder, plan, result)
+    (row,) = tables.anova_table(plan, tables.runs_table(folder, plan)).query("main and F > 1").to_dict("records")
+    assert (row["task"], row["levels"], row["difference"]) == ("Pendulum-v1", "[64] → [128]", 64)
+    assert row["p_holm"] / row["p"] == pytest.approx(3)
 
 
 def test_a_newer_or_damaged_study_is_refused(folder, plan_of):

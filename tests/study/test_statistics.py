@@ -54,6 +54,11 @@ def test_the_interval_of_a_large_sample_is_the_normal_one():
     assert [value - low, high - value] == pytest.approx([1.96 * values.std() / 20] * 2, rel=0.1)
 
 
+def test_intervals_of_ten_runs_cover_the_true_mean_about_as_often_as_they_say():
+    _, low, high = estimate(np.random.default_rng(0).normal(size=(10, 1000)))
+    assert 0.93 < np.mean((low < 0) & (high > 0)) < 0.97
+
+
 def test_one_run_has_no_interval():
     assert estimate(np.array([3.0])) == pytest.approx((3, np.nan, np.nan), nan_ok=True)
 

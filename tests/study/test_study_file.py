@@ -1,10 +1,13 @@
 import collections
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from steersman import UsageError
+from steersman.cli.listing import list_all
+from steersman.study.recipes import config_of
 from steersman.study.shipped import all_studies
 from steersman.study.study_file import read_study
 
@@ -60,6 +63,28 @@ def test_different_values_are_different_cases(plan_of, gammas):
     assert [case.options["gamma"] for case in plan.cases] == gammas
 
 
+def halve_tau(algorithm):
+    return algorithm.replace(tau=algorithm.tau / 2)
+
+
+def test_a_wrapper_acts_once_and_the_settings_under_it_are_recorded(plan_of):
+    wrappers = 'agent_wrappers = "steersman:halve_tau"\ntask_wrappers = "steersman.study.bugs:UnscaledActions"'
+    with mock.patch("steersman.halve_tau", halve_tau, create=True):
+        (case,) = plan_of(f"{BASE}set = {{ tau = 0.1, env.noise = 0.05 }}\n{wrappers}").cases
+        config = config_of(case, 0)
+    assert (case.options["tau"], config["tau"], config["env"]["noise"]) == (0.1, 0.05, 0.05)
+
+
+def test_a_case_under_two_names_is_not_dropped_silently(plan_of):
+    with pytest.warns(UserWarning, match="naf, b on awake is the same as naf, a on awake"):
+        assert len(plan_of(BASE + '[[grid]]\nlabel = "a"\n[[grid]]\nlabel = "b"').cases) == 1
+
+
+def test_a_listed_study_is_a_study_file(plan_of, capsys):
+    list_all("pendulum")
+    assert plan_of(capsys.readouterr().out).cases == read_study("pendulum").cases
+
+
 def test_a_file_saved_on_windows_is_the_same_study(plan_of, tmp_path):
     clean = plan_of(BASE)
     (tmp_path / "study.toml").write_bytes(BASE.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -81,14 +106,16 @@ def test_a_file_saved_on_windows_is_the_same_study(plan_of, tmp_path):
         (BASE + "vary.priority_alpha = [0.4]", "priority_alpha has no effect on naf"),
         (BASE + "[set]\ngamma = 0.9\nsteps = 5", "steps is not an option"),
         (BASE + "[[grid]]\nseeds = 3", "seeds is a key of the whole study"),
-        (BASE + "[grid]\nsteps = 3", "grid cannot be"),
+        (BASE + "[grid]\nsteps = 3", "double brackets"),
         (BASE + "[[grid]]\nsteps = 3\n[[grid]]\nsteps = 4", "Give each a label"),
         (BASE + 'preset = "steerin"', "Did you mean 'steering'"),
         (BASE + "steps = 7\nset.num_envs = 2", "multiple of num_envs=2"),
-        (BASE + 'factors = ["gamma", "tau"]', "factors must be two options whose values differ"),
+        (BASE + 'factors = ["gamma", "tau"]', "factors must be two options"),
         (BASE + 'task_wrappers = "no_such_module:Wrapper"', "Cannot import no_such_module:Wrapper"),
         (BASE + 'task_wrappers = "math:sqrt"', "math:sqrt"),
         (BASE + 'agent_wrappers = "builtins:id"', "must return an Algorithm"),
+        (BASE + 'agent_wrappers = "math:pi"', "must return an Algorithm"),
+        (BASE + "vary.noise = [0.1]", "Write it as env.noise"),
         (BASE + "seeds = 1_000_000", "more than a study holds"),
         ('agents = "naf"', "tasks is missing"),
         ('agents = "nav"\ntasks = "awake"', "Did you mean 'naf'"),

@@ -12,10 +12,11 @@ import steersman
 from steersman.cli import main
 from steersman.envs import task as tasks
 from steersman.envs.pendulum import PENDULUM
+from steersman.presets import all_presets
 from steersman.replay.feed import Batch, Clock
 from steersman.study import bugs, trials
 from steersman.study.recipes import recipe_of
-from steersman.study.sweep import jobs, sweep
+from steersman.study.sweep import check_continues, jobs, sweep
 
 OPTIONS = {"hidden_sizes": [8], "batch_size": 8, "loss": "squared"}
 STUDY = """
@@ -95,6 +96,16 @@ def test_a_long_run_resumes_from_its_checkpoint(folder, plan_of):
     assert [call.args[1] for call in learn.call_args_list] == [35]
     assert folder.result(run)["scores"] == whole
     assert not folder.run_folder(run).exists()
+
+
+def test_results_are_not_pooled_with_those_of_a_changed_preset(folder, plan_of):
+    run_here(folder, plan := plan_of(STUDY, seeds=1))
+    check_continues(folder, plan)
+    with (
+        mock.patch.dict(all_presets()["steering"]["naf"], gamma=0.123),
+        pytest.raises(steersman.UsageError, match=r"gamma is .* there and 0\.123 here"),
+    ):
+        check_continues(folder, plan)
 
 
 def test_a_job_that_is_started_twice_runs_once(folder, plan_of):

@@ -1,13 +1,16 @@
 """`steersman list`"""
 
 import json
+import textwrap
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+import tomli_w
 from typer import Argument
 
 from steersman.agents.registry import AGENTS, add_installed_agents
 from steersman.cli.display import show_table
+from steersman.envs.atari import Preprocessing, is_atari
 from steersman.envs.registry import TASKS, default_task
 from steersman.errors import unknown
 from steersman.files import read_toml
@@ -21,7 +24,10 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
     add_installed_agents()
     if name is None:
         show_table("Agents", ((name, entry.summary) for name, entry in AGENTS.items()))
-        show_table("Tasks (any Gymnasium id works too)", ((name, entry.summary) for name, entry in TASKS.items()))
+        show_table(
+            "Tasks (any Gymnasium id works too, and Atari games such as ALE/Pong-v5)",
+            ((name, entry.summary) for name, entry in TASKS.items()),
+        )
         show_table("Presets", ((name, preset["summary"]) for name, preset in presets.items()))
         show_table("Studies", ((name, read_toml(path)["summary"]) for name, path in all_studies().items()))
         print("For the options of any of them: steersman list NAME")
@@ -29,16 +35,21 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
         from steersman.training.settings import defaults
 
         _show_options(f"Options of {name}, with their defaults (--set NAME=VALUE)", defaults(name), AGENTS[name].fixed)
+    elif is_atari(name):
+        _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", Preprocessing(), {})
     elif name in TASKS:
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", default_task(name), {})
-    elif name in presets:
+    elif name in presets and name not in all_studies():
         print(presets[name]["summary"], end="\n\n")
         for agents, table in presets[name].items():
             if agents != "summary":
                 show_table(f"[{agents}]", ((option, json.dumps(value)) for option, value in table.items()))
     elif name not in all_studies():
         raise unknown("agent, task, preset or study", name, [*AGENTS, *TASKS, *presets, *all_studies()])
-    if name in all_studies():  # a preset may have the same name
+    if name in all_studies():
+        if name in presets:  # as comments, so that the whole is still a study file
+            preset = f"The preset {name}:\n{tomli_w.dumps(presets[name])}"
+            print(textwrap.indent(preset, "# ", lambda line: True))
         print(f"# The study {name}. Save it as a TOML file to change it.\n{all_studies()[name].read_text('utf-8')}")
 
 

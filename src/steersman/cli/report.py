@@ -29,14 +29,12 @@ def report(
         return
     study.plan()
 
-    from steersman.study.report import number, write_report
+    from steersman.study.report import with_interval, write_report
     from steersman.study.tables import SCORES
 
     plan, page, main, notes = write_report(study)
     for (task, score), rows in main.groupby(["task", "score"], sort=False):
-        cells = []
-        for row in rows.itertuples():
-            interval = f" ({number(row.mean_low)} to {number(row.mean_high)})" if row.n > 1 else ""
-            cells.append((row.agent, f"{number(row.mean)}{interval}, {row.n} of {len(plan.seeds)} runs"))
+        seeds = len(plan.seeds)
+        cells = [(row["agent"], f"{with_interval(row)}, {row['n']} of {seeds} runs") for row in rows.to_dict("records")]
         show_table(f"{task}: {SCORES[score].lower()}, mean and 95% interval", cells)
     print(*notes, f"Wrote {folder / page.relative_to(study.path)}, with CSV files and pictures beside it.", sep="\n")

@@ -27,7 +27,7 @@ def sweep(
         int | None, Option(min=1, help="Processes, or SLURM jobs.", show_default="one a core or GPU; 256 on SLURM")
     ] = None,
     together: Annotated[
-        int | None, Option(min=1, max=4096, help="Runs under one vmap.", show_default="64 on a local GPU, else 1")
+        int | None, Option(min=1, max=512, help="Runs under one vmap.", show_default="64 on a local GPU, else 1")
     ] = None,
     slurm: Annotated[
         list[str] | None, Option(metavar="K=V", help="A setting of the jobs, such as partition=gpu or time=120.")
@@ -50,9 +50,11 @@ def sweep(
     plan = read_study(study, seeds)
     if plan.keep_runs and (together or 1) > 1:
         raise UsageError("Runs under one vmap keep no run folders. Leave out --together, or the study's keep_runs.")
+    if on == "dask" and any(case.options.get("spawn") for case in plan.cases):
+        raise UsageError("Dask's workers cannot start processes. Leave spawn out of the study.")
     out = out or Path("runs", plan.name)
     folder = StudyFolder(out)
-    folder.check_usable()
+    sweeping.check_continues(folder, plan)
     if dry_run:
         left = collections.defaultdict(list)
         for run in sweeping.to_do(folder, plan):
@@ -71,9 +73,7 @@ def sweep(
     for run in plan.runs():
         result = folder.result(run)
         counts[status := result["status"]] += 1
-        examples.setdefault(
-            status, f"{run.case.agent_name} on {run.case.task_name}, seed {run.seed}: {result.get('error')}"
-        )
+        examples.setdefault(status, f"{run.case.name}, seed {run.seed}: {result.get('error')}")
     rows = [("Done", f"{counts[DONE]:,} of {counts.total():,} runs")]
     rows += [(s.capitalize(), f"{counts[s]:,}, such as {examples[s]}") for s in (DIVERGED, FAILED) if counts[s]]
     show_table(plan.name, [*rows, ("Next", f"steersman report {shlex.quote(str(out))}")])

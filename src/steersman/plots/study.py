@@ -46,9 +46,12 @@ def scores_figure(title: str, summary: pd.DataFrame, styles: Styles) -> Figure:
     tasks = list(summary.groupby("task", sort=False))
     most = min(MOST_LINES, max(len(rows) for _, rows in tasks))
     heading = f"{title}: mean ● and interquartile mean ◇, with 95% intervals"
-    figure, panels = _panels(heading, len(tasks), 2, height=1 + 0.32 * most)
+    figure, panels = _panels(
+        heading, len(tasks), 2, height=1 + (0.32 if summary["agent"].str.len().max() <= 44 else 0.55) * most
+    )
     for axes, (task, rows) in zip(panels, tasks, strict=False):
-        rows = rows[:MOST_LINES]
+        if len(rows) > MOST_LINES:
+            task, rows = f"{task} (the first {MOST_LINES} of {len(rows)})", rows[:MOST_LINES]
         for place, row in enumerate(rows.to_dict("records")):
             colour = styles[row["agent"]]["color"]
             for kind, shift, marker, fill in (("mean", -0.16, "o", colour), ("iqm", 0.16, "D", "white")):
@@ -110,13 +113,16 @@ def _label(axes: Axes, title: str, x: str, y: str) -> None:
 
 
 def _legend(figure: Figure, agents: Iterable[str], styles: Styles) -> None:
-    names = list(agents)[:MOST_LINES]
+    names = (every := list(agents))[:MOST_LINES]
     handles, labels = [Line2D([], [], **styles[name]) for name in names], [_short(name) for name in names]  # type: ignore[arg-type]
-    across = max(1, min(len(names), 150 // (max(map(len, labels)) + 8)))
-    legend = figure.legend(handles, labels, loc="outside lower center", ncols=across, frameon=False, fontsize=9)
+    across = max(1, min(len(names), 150 // (min(44, max(map(len, labels))) + 8)))
+    title = f"The first {MOST_LINES} of {len(every)}" if len(every) > MOST_LINES else None
+    legend = figure.legend(
+        handles, labels, loc="outside lower center", ncols=across, frameon=False, fontsize=9, title=title
+    )
     for text in legend.get_texts():
         text.set(color=canvas.INK, parse_math=False)
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= 60 else textwrap.shorten(text, 60, placeholder="…")
+    return textwrap.fill(text, 44, max_lines=3, placeholder="…")

@@ -22,7 +22,8 @@ class Job:
     def __call__(self) -> None:
         # XLA sums in another order on more threads, and times its GPU kernels to choose between them.
         os.environ.setdefault("PJRT_NPROC", "1")
-        os.environ.setdefault("XLA_FLAGS", "--xla_gpu_autotune_level=0")
+        if "autotune_level" not in (flags := os.environ.get("XLA_FLAGS", "")):
+            os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_autotune_level=0"
         if self.home not in sys.path:
             sys.path.append(self.home)
         from steersman.study import trials

@@ -40,7 +40,9 @@ class Local:
                 if pipe is None:
                     pipe, theirs = SPAWN.Pipe()
                     gpu = self._gpus[place % len(self._gpus)] if self._gpus else None
-                    processes.append(SPAWN.Process(target=_serve, args=(theirs, self._cores[place], gpu)))
+                    # With cores to spare, pinning would crowd every sweep on this machine onto the first few.
+                    core = self._cores[place] if self._workers == len(self._cores) and not self._gpus else None
+                    processes.append(SPAWN.Process(target=_serve, args=(theirs, core, gpu)))
                     processes[-1].start()
                     theirs.close()
                 busy[pipe] = place, (job := waiting.popleft())
@@ -69,12 +71,12 @@ class Local:
                 process.kill()
 
 
-def _serve(pipe: Connection, core: int, gpu: str | None) -> None:
+def _serve(pipe: Connection, core: int | None, gpu: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to pass on
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    elif sys.platform == "linux":
+    if core is not None and sys.platform == "linux":
         os.sched_setaffinity(0, {core})
     with contextlib.suppress(EOFError):
         while True:

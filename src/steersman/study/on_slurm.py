@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from steersman.errors import UsageError, import_extra, unknown
+from steersman.options import Count, checked
 from steersman.study.job import Job
+from steersman.study.study_file import Names
 
 WORKERS = 256  # as many as submitit lets run at once
 DEFAULTS = {"time": 60, "cpus_per_task": 1}
+LISTS = {"setup", "teardown", "srun_args"}
 OURS = {"job_name", "map_count", "nodes", "ntasks_per_node"}
 MOST_TIMEOUTS = 100  # a job that reaches its time limit is queued again, and goes on from its checkpoint
 OVER = {
@@ -54,6 +57,9 @@ class Slurm:
         for name in parameters.keys() - known:
             raise unknown("--slurm setting", name, sorted(known))
         self._workers, self._parameters = workers or WORKERS, {**DEFAULTS, **parameters}
+        self._parameters["time"] = checked("--slurm time", self._parameters["time"], Count, " of minutes")
+        for name in LISTS & parameters.keys():
+            self._parameters[name] = checked(f"--slurm {name}", parameters[name], Names)
         self._largest_array = int(re.findall(r"MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"))[0])
         if not self._largest_array:
             raise UsageError("This cluster allows no job arrays (MaxArraySize is 0). Use --on dask or --on local.")
@@ -68,13 +74,15 @@ class Slurm:
             earlier = set(_states(name))
             self._submit(folder.path / "slurm", name, shares)
             yield from _wait(name, jobs)
-            cancelled = any(state == "CANCELLED" for id, state in _states(name).items() if id not in earlier)
-            if cancelled and any(folder.missing(job.runs) for job in jobs):
+            left = [job for job in jobs if folder.missing(job.runs)]
+            if left and any(state == "CANCELLED" for id, state in _states(name).items() if id not in earlier):
                 raise UsageError("Some of the SLURM jobs were cancelled. Repeat the command to do their runs.")
+            if len(left) == len(jobs) > 1 and not retry:
+                raise UsageError(f"No job finished a run. The logs in {folder.path / 'slurm'} should say why.")
 
     def _submit(self, logs: Path, name: str, shares: list[Share]) -> None:
         executor = self._submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIMEOUTS)
-        executor.update_parameters(job_name=name, **self._parameters)
+        executor.update_parameters(job_name=name, **{"array_parallelism": self._workers, **self._parameters})
         for first in range(0, len(shares), self._largest_array):
             try:
                 executor.submit_array(shares[first : first + self._largest_array])
@@ -97,7 +105,8 @@ def _states(name: str) -> dict[str, str]:
 
 
 def _ask(*command: str) -> str:
-    answer = subprocess.run(command, capture_output=True, text=True)
-    if answer.returncode:
-        raise UsageError(f"SLURM does not answer: {answer.stderr.strip()}. Repeat the command once it does.")
-    return answer.stdout
+    for pause in (0, 2, 10):  # a busy controller now and then fails to answer
+        time.sleep(pause)
+        if not (answer := subprocess.run(command, capture_output=True, text=True)).returncode:
+            return answer.stdout
+    raise UsageError(f"SLURM does not answer: {answer.stderr.strip()}. Repeat the command once it does.")

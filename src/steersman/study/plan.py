@@ -23,7 +23,7 @@ class Case(NamedTuple):
     label: str
     varied: list[str]  # the options that its grid crosses
     algorithm: str
-    levels: dict[str, Any]  # of the study's factors
+    levels: dict[str, Any]  # of the factors and of each option that any case sets, where it has an effect
 
     @property
     def key(self) -> str:
@@ -31,6 +31,10 @@ class Case(NamedTuple):
         deciding = self[: self._fields.index("label")]
         digest = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
         return re.sub(r"[^a-zA-Z0-9]+", "-", f"{self.task[-40:]}-{self.agent[-40:]}-{digest[:12]}")
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent_name} on {self.task_name}"
 
     @property
     def agent_name(self) -> str:

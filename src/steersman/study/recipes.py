@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import pkgutil
 from typing import Any
 
@@ -9,11 +10,12 @@ import gymnasium
 
 from steersman.agents.algorithm import Algorithm
 from steersman.agents.registry import register_agent
+from steersman.envs.registry import TASKS, default_task
 from steersman.envs.source import Source
 from steersman.envs.task import Task
 from steersman.errors import UsageError
-from steersman.options import configure
-from steersman.study.plan import Case, split_options
+from steersman.options import configure, options_of
+from steersman.study.plan import ENV, Case, split_options
 from steersman.training import settings
 from steersman.training.recipe import Recipe
 
@@ -22,6 +24,9 @@ def recipe_of(case: Case, seed: int) -> Recipe:
     options, task_options = split_options(case.options)
     if ":" in case.agent:
         register_agent(case.agent, _imported(case.agent))
+    if case.task in TASKS:
+        for name in options.keys() & options_of(default_task(case.task)).keys():
+            raise UsageError(f"{name} is an option of the task. Write it as {ENV}{name}.")
     settings.check_names(case.agent, options)
     source = _source(case.task, task_options, settings.wants_host(options))
     preset = settings.choose_preset(case.agent, case.preset or None, source.preset)
@@ -30,10 +35,20 @@ def recipe_of(case: Case, seed: int) -> Recipe:
     spaces = source.env.observation_space, source.env.action_space
     resolved = settings.resolve(case.agent, settings.starting_values(case.agent, preset, spaces[0], options), options)
     for name in case.agent_wrappers:
-        if not isinstance(algorithm := _imported(name)(resolved.algorithm), Algorithm):
-            raise UsageError(f"{name} under agent_wrappers must return an Algorithm, but returned {algorithm!r}.")
+        if not callable(wrap := _imported(name)) or not isinstance(algorithm := wrap(resolved.algorithm), Algorithm):
+            raise UsageError(f"{name} under agent_wrappers must return an Algorithm when it is called with one.")
         resolved = dataclasses.replace(resolved, algorithm=algorithm)
     return Recipe(case.agent, seed, preset, resolved, *spaces, source)
+
+
+def config_of(case: Case, seed: int) -> dict[str, Any]:
+    """Every resolved setting as plain data, with the task's own from under its wrappers."""
+    config = recipe_of(case, seed).config(case.steps)
+    if case.task_wrappers:
+        bare = recipe_of(case._replace(task_wrappers=[]), seed).config(case.steps)
+        config["env"], config["run"]["env"] = bare["env"], bare["run"]["env"]
+    config["run"] |= {"task_wrappers": case.task_wrappers, "agent_wrappers": case.agent_wrappers}
+    return json.loads(json.dumps(config))
 
 
 def _source(name: str, options: dict[str, Any], host: bool) -> Source:

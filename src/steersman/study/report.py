@@ -15,9 +15,10 @@ from steersman.files import replacing, write_text
 from steersman.plots import canvas
 from steersman.plots import study as plots
 from steersman.study import tables
-from steersman.study.folder import DIVERGED, DONE, FAILED, MISSING, StudyFolder
+from steersman.study.folder import DIVERGED, DONE, FAILED, MISSING, STATUSES, StudyFolder
 from steersman.study.plan import Plan
 
+FEW_SEEDS = 8
 PICTURES = ("scores", "trends", "curves")
 SHARES = ("converged", "eval_solved")
 
@@ -36,15 +37,15 @@ def write_report(folder: StudyFolder) -> Report:
     try:
         effects = tables.anova_table(plan, runs)
     except UsageError as error:
-        effects = pd.DataFrame(columns=["task", "at", "score", "effect"])
+        effects = tables.NO_EFFECTS
         notes.append(f"The analysis of variance is left out. {error}")
     shown = {task: tables.shown_scores(rows) for task, rows in runs.groupby("task", sort=False)}
-    main_scores = {task: scores[0] for task, scores in shown.items() if scores}
-    main = summary[summary["score"] == summary["task"].map(main_scores)]
+    main = _main_rows(summary, shown)
     try:
         out.mkdir(exist_ok=True)
         for name, table in {"runs": runs, "summary": summary, "curves": curves, "anova": effects}.items():
             _write_csv(out / f"{name}.csv", table.drop(columns="curve", errors="ignore"))
+        write_text(out / "table.tex", _latex(summary, shown))
         for name in PICTURES:
             (out / f"{name}.png").unlink(missing_ok=True)
         pictures = {}
@@ -57,7 +58,7 @@ def write_report(folder: StudyFolder) -> Report:
             pictures=pictures,
             runs=runs,
             tasks=_task_tables(summary, shown),
-            effects=effects[effects["score"].isin(main_scores.values())].to_dict("records"),
+            effects=[row for row in effects.to_dict("records") if row["main"]],
             trouble=runs[runs["status"].isin([DIVERGED, FAILED])].to_dict("records"),
         )
         write_text(out / "report.html", page)
@@ -75,6 +76,11 @@ def number(value: float, score: str = "") -> str:
     return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
 
 
+def with_interval(row: Mapping[str, Any]) -> str:
+    mean, low, high = (number(row[column], row["score"]) for column in ("mean", "mean_low", "mean_high"))
+    return f"{mean} ({low} to {high})" if row["n"] > 1 else mean
+
+
 def _notes(folder: StudyFolder, runs: pd.DataFrame) -> Iterator[str]:
     counts = runs["status"].value_counts()
     if missing := counts.get(MISSING, 0):
@@ -85,6 +91,12 @@ def _notes(folder: StudyFolder, runs: pd.DataFrame) -> Iterator[str]:
     if (others := len(folder.result_files()) - len(runs) + missing) > 0:
         yield f"{others:,} more results in the folder are not part of the study as it was last swept."
     done = runs[runs["status"] == DONE]
+    if 1 < (seeds := runs["seed"].nunique()) < FEW_SEEDS:
+        yield f"With only {seeds} seeds, the intervals are too narrow: a bootstrap cannot reach beyond the runs."
+    if len(warned := done["warning"].dropna()):
+        yield f"{len(warned):,} runs gave a warning (see runs.csv), such as: {warned.iloc[0]}"
+    if "mean_return" in done and (count := done["mean_return"].isna().sum()):
+        yield f"{count:,} runs ended no episode in training, so the returns and curves leave them out."
     for column, what in {"versions": "versions", "device": "devices", "together": "values of --together"}.items():
         if len(values := done[column].unique()) > 1 and done.groupby("task")[column].nunique().max() > 1:
             yield f"Runs of one task were made with different {what}: {'; '.join(map(str, values))}."
@@ -99,6 +111,26 @@ def _figures(plan: Plan, runs: pd.DataFrame, main: pd.DataFrame, curves: pd.Data
         yield "trends", plots.trends_figure(plan.name, trends, plots.styles_of(names))
     if len(curves):
         yield "curves", plots.curves_figure(plan.name, curves, styles)
+
+
+def _main_rows(summary: pd.DataFrame, shown: Mapping[str, list[str]]) -> pd.DataFrame:
+    """A row for each case of a task that has a main score, be it empty."""
+    cases = summary[tables.CASE].drop_duplicates()
+    cases = cases.assign(score=[next(iter(shown[task]), None) for task in cases["task"]]).dropna().astype(object)
+    return cases.merge(summary.astype({"score": object}), how="left").fillna({"n": 0}).astype({"n": int})
+
+
+def _latex(summary: pd.DataFrame, shown: Mapping[str, list[str]]) -> str:
+    """A table for each task, of means with their intervals. It needs the package booktabs."""
+    parts = []
+    for task, scores, agents in _task_tables(summary, shown):
+        rows = [
+            {task: counts["agent"], "Runs": f"{counts[DONE]} of {sum(counts[status] for status in STATUSES)}"}
+            | {tables.SCORES[score]: with_interval(found[score]) if score in found else "--" for score in scores}
+            for counts, found in agents
+        ]
+        parts.append(pd.DataFrame(rows).to_latex(index=False, escape=True).replace("−", "$-$"))
+    return "\n".join(parts)
 
 
 def _task_tables(summary: pd.DataFrame, shown: Mapping[str, list[str]]) -> Iterator[tuple[str, list[str], list[Any]]]:

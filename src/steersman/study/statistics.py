@@ -28,12 +28,19 @@ def interquartile_mean(values: np.ndarray, axis: int = 0) -> Any:
 
 
 def estimate(values: np.ndarray, statistic: Callable[..., Any] = np.mean) -> Estimate:
-    """The percentile bootstrap over the first axis, with a fixed seed. One value has no interval."""
+    """The bootstrap over the first axis, with a fixed seed. One value has no interval.
+
+    Plain percentiles are too narrow for few values, so they are expanded as Student's t is (Hesterberg 2015).
+    """
     value = statistic(values, axis=0)
     if len(values) < 2:
         return Estimate(value, value * np.nan, value * np.nan)
     batch = max(1, 10**6 // values.size)  # bounds the memory
-    found = stats.bootstrap((values,), statistic, n_resamples=RESAMPLES, batch=batch, method="percentile", rng=0)
+    count = len(values)
+    level = 1 - 2 * stats.norm.sf((count / (count - 1)) ** 0.5 * stats.t.ppf(0.975, count - 1))
+    found = stats.bootstrap(
+        (values,), statistic, n_resamples=RESAMPLES, batch=batch, confidence_level=level, method="percentile", rng=0
+    )
     return Estimate(value, *found.confidence_interval)
 
 

@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,8 @@ from steersman.errors import UsageError, unknown
 from steersman.files import read_toml
 from steersman.options import Count, Whole, checked, settings_of
 from steersman.study import shipped
-from steersman.study.plan import ENV, Case, Plan, split_options
+from steersman.study.crossings import crossings
+from steersman.study.plan import ENV, Case, Plan
 from steersman.study.recipes import recipe_of
 
 MOST_CASES, MOST_RUNS = 5_000, 200_000
@@ -65,27 +67,32 @@ def _plan(path: Path, study: Mapping[str, Any], seeds: int | None) -> Plan:
             f"{count:,} cases with {seeds:,} seeds are more than a study holds ({MOST_CASES:,} cases, "
             f"{MOST_RUNS:,} runs). Vary less, or split it."
         )
-    by_key: dict[str, Case] = {}
-    for grid in grids:
-        for case in _cases(grid, factors):
-            by_key.setdefault(case.key, case)
-    cases = list(by_key.values())
-    names: set[tuple[str, str]] = set()
-    for case in cases:
-        if (name := (case.agent_name, case.task_name)) in names:
-            raise UsageError(f"Two grids have {' on '.join(name)}, with different settings. Give each a label.")
-        names.add(name)
-    for factor in study.get("factors", ()):
-        if (
-            len({json.dumps(case.levels[factor]) for case in cases if factor in case.levels}) < 2
-            or factors.count(factor) > 1
-        ):
-            raise UsageError(f"factors must be two options whose values differ between cases, but has {factor!r}.")
+    compared = {*factors, *(name for grid in grids for name in (*grid["set"], *grid["vary"]))}
+    cases = _distinct(case for grid in grids for case in _cases(grid, sorted(compared)))
     summary, keep = study.get("summary", ""), study.get("keep_runs", False)
-    return Plan(path.stem, summary, list(range(first, first + seeds)), factors, keep, cases)
+    plan = Plan(path.stem, summary, list(range(first, first + seeds)), factors, keep, cases)
+    if "factors" in study and not any(crossings(plan)):
+        raise UsageError(
+            f"factors must be two options whose values one algorithm crosses fully on a task, with all else equal, "
+            f"but {factors} are not. Put both under vary."
+        )
+    return plan
+
+
+def _distinct(cases: Iterable[Case]) -> list[Case]:
+    by_key: dict[str, Case] = {}
+    by_name: dict[str, Case] = {}
+    for case in cases:
+        if (first := by_key.setdefault(case.key, case)).name != case.name:
+            warnings.warn(f"{case.name} is the same as {first.name}, and is shown only as that.", stacklevel=2)
+        elif by_name.setdefault(case.name, case).key != case.key:
+            raise UsageError(f"Two grids have {case.name}, with different settings. Give each a label.")
+    return list(by_key.values())
 
 
 def _checked(table: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(table.get("grid"), dict):
+        raise UsageError("[grid] needs double brackets. Write [[grid]].")
     for key in table:
         if key in STUDY_KEYS and key not in keys:
             raise UsageError(f"{key} is a key of the whole study. Move it above the first [[grid]].")
@@ -125,7 +132,7 @@ def _flat(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name != "env"} | {ENV + k: v for k, v in of_task.items()}
 
 
-def _cases(grid: Mapping[str, Any], factors: list[str]) -> Iterator[Case]:
+def _cases(grid: Mapping[str, Any], compared: list[str]) -> Iterator[Case]:
     for task, agent, *values in itertools.product(grid["tasks"], grid["agents"], *grid["vary"].values()):
         steps = grid.get("steps", TASKS[task].steps if task in TASKS else 0)
         options = grid["set"] | dict(zip(grid["vary"], values, strict=True))
@@ -133,12 +140,12 @@ def _cases(grid: Mapping[str, Any], factors: list[str]) -> Iterator[Case]:
         deciding = (agent, task, grid.get("preset", ""), steps, grid.get("eval_episodes", 25), options, *wrappers)
         case = Case(*deciding, grid.get("label", ""), list(grid["vary"]), algorithm="", levels={})
         try:
-            yield _completed(case, factors)
+            yield _completed(case, compared)
         except UsageError as error:
-            raise UsageError(f"{case.agent_name} on {case.task_name}: {error}") from None
+            raise UsageError(f"{case.name}: {error}") from None
 
 
-def _completed(case: Case, factors: list[str]) -> Case:
+def _completed(case: Case, compared: list[str]) -> Case:
     """`case` with its options in their own types, so that 0 and 0.0 are the same case."""
     recipe = recipe_of(case, seed=0)
     recipe.algorithm()
@@ -149,10 +156,11 @@ def _completed(case: Case, factors: list[str]) -> Case:
         raise UsageError(f"steps must be a multiple of num_envs={copies}, since the copies step together.")
     if recipe.settings.loop == "compiled" and recipe.source.task is None:
         raise UsageError("loop='compiled' needs a pure-JAX task. Leave loop out.")
-    of_task = {**split_options(case.options)[1], **recipe.source.settings()}
-    resolved = settings_of(recipe.settings) | {ENV + name: value for name, value in of_task.items()}
+    bare = recipe_of(case._replace(task_wrappers=[], agent_wrappers=[]), seed=0)
+    assert bare.source
+    resolved = case.options | settings_of(bare.settings) | {ENV + k: v for k, v in bare.source.settings().items()}
     options, levels = (
-        {name: resolved[name] for name in names if name in resolved} for names in (case.options, factors)
+        {name: resolved[name] for name in names if name in resolved} for names in (case.options, compared)
     )
     try:
         options, levels = json.loads(json.dumps([options, levels], allow_nan=False))

@@ -2,17 +2,23 @@
 
 import collections
 import contextlib
+import itertools
+import shutil
 import time
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import Protocol
 
 from rich import progress
 from rich.console import Console
 
-from steersman.study.folder import FAILED, MISSING, StudyFolder
+from steersman.errors import UsageError
+from steersman.study.folder import DONE, FAILED, MISSING, StudyFolder
 from steersman.study.job import Job
 from steersman.study.plan import Plan, Run
+from steersman.study.recipes import config_of
 from steersman.study.together import shape_of
+from steersman.training.run_folder import differences
 
 ATTEMPTS = 3
 LINE_SECONDS = 60  # between lines of progress where there is no terminal to redraw
@@ -28,10 +34,26 @@ def to_do(folder: StudyFolder, plan: Plan) -> list[Run]:
     return [run for run in plan.runs() if folder.result(run)["status"] in (MISSING, FAILED)]
 
 
+def check_continues(folder: StudyFolder, plan: Plan) -> None:
+    """Refuses to add to results whose preset or defaults have changed since."""
+    folder.check_usable()
+    for case in plan.cases:
+        done = ((seed, found) for seed in plan.seeds if (found := folder.result(Run(case, seed)))["status"] == DONE)
+        for seed, result in itertools.islice(done, 1):
+            if changes := differences(result["config"], config_of(case, seed)):
+                raise UsageError(
+                    f"{folder.path} holds {case.name} with other settings: {changes[0]}. Choose another --out."
+                )
+            if plan.keep_runs and not folder.run_folder(Run(case, seed)).exists():
+                warnings.warn(f"keep_runs comes too late for the finished runs of {case.name}.", stacklevel=2)
+
+
 def sweep(folder: StudyFolder, plan: Plan, execute: Executor, together: int) -> None:
     with folder.claimed(plan):
         runs, total = to_do(folder, plan), len(plan.runs())
         for run in runs:
+            if "traceback" in folder.result(run):  # its checkpoint is of a broken episode, and maybe of faulty code
+                shutil.rmtree(folder.run_folder(run), ignore_errors=True)
             folder.result_file(run).unlink(missing_ok=True)
         with _progress_shown(plan.name, total, total - len(runs)) as show:
             for attempt in range(ATTEMPTS):

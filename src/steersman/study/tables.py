@@ -3,14 +3,15 @@
 import collections
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from steersman.study.crossings import crossings
 from steersman.study.folder import DONE, STATUSES, StudyFolder
-from steersman.study.plan import Case, Plan
+from steersman.study.plan import Plan
 from steersman.study.statistics import anova, estimate, holm, interquartile_mean
 
 SCORES = {
@@ -30,6 +31,7 @@ SCORES = {
 STEERING = ["shots_to_converge", "converged", "beam_losses", "eval_steps", "eval_solved"]
 GENERAL = ["recent_return", "mean_return", "eval_return"]
 CASE = ["task", "agent"]
+NO_EFFECTS = pd.DataFrame(columns=["task", "at", "score", "main", "effect"])
 
 
 def runs_table(folder: StudyFolder, plan: Plan) -> pd.DataFrame:
@@ -45,7 +47,7 @@ def runs_table(folder: StudyFolder, plan: Plan) -> pd.DataFrame:
                 | {name: result.get("scores", {}).get(name) for name in SCORES}
                 | {option: _cell(value) for option, value in case.options.items()}
                 | {"steps": case.steps, "preset": case.preset, "key": case.key}
-                | {name: result.get(name) for name in ("seconds", "device", "together", "error", "curve")}
+                | {name: result.get(name) for name in ("seconds", "device", "together", "error", "warning", "curve")}
                 | {"versions": ", ".join(made_with) or None}
             )
     runs = pd.DataFrame(rows).astype(dict.fromkeys(SCORES, float))
@@ -76,12 +78,12 @@ def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def curves_table(runs: pd.DataFrame) -> pd.DataFrame:
-    """The mean curve of each case, from where all its runs have ended an episode."""
+    """The mean curve of each case, from where each of its runs that ever ends an episode has ended one."""
     parts = [pd.DataFrame(columns=[*CASE, "measure", "step", "mean", "low", "high"])]
     for (task, agent), group in runs[runs["status"] == DONE].groupby(CASE, sort=False):
-        curves = pd.DataFrame(group["curve"].tolist(), dtype=float).ffill(axis=1)
+        curves = pd.DataFrame(group["curve"].tolist(), dtype=float).ffill(axis=1).dropna(how="all")
         steps = (curves.columns + 1) * group["steps"].iloc[0] / curves.shape[1]
-        if (known := curves.notna().all().to_numpy()).any():
+        if len(curves) and (known := curves.notna().all().to_numpy()).any():
             mean, low, high = estimate(curves.to_numpy()[:, known])
             measure = "Shots per episode" if STEERING[0] in shown_scores(group) else "Return"
             names = {"task": task, "agent": agent, "measure": measure}
@@ -92,46 +94,20 @@ def curves_table(runs: pd.DataFrame) -> pd.DataFrame:
 def anova_table(plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
     """The effects of the two factors on each score, wherever all their combinations have two runs or more."""
     parts = []
-    for task, at, cases in crossings(plan):
-        levels = {case.key: [_cell(case.levels[name]) for name in plan.factors] for case in cases}
-        chosen = runs[runs["key"].isin(levels)]
+    for task, at, levels, cells in crossings(plan):
+        chosen, changes = runs[runs["key"].isin(cells)], [" → ".join(map(str, known)) for known in levels]
         for score in (name for name in SCORES if name in runs):
             scored = chosen.dropna(subset=score)
-            cells = scored.groupby("key")[score]
-            if (cells.size() >= 2).sum() == len(cases) and (cells.nunique() > 1).any():
-                table = pd.DataFrame(scored["key"].map(levels).tolist(), columns=["a", "b"])
-                effects = anova(
-                    table.assign(seed=scored["seed"].to_numpy(), score=scored[score].to_numpy()), plan.factors
-                )
-                parts.append(pd.concat([pd.DataFrame([{"task": task, "at": at, "score": score}] * 3), effects], axis=1))
+            by_cell = scored.groupby("key")[score]
+            if (by_cell.size() >= 2).sum() == len(cells) and (by_cell.nunique() > 1).any():
+                table = pd.DataFrame(scored["key"].map(cells).tolist(), scored.index, ["a", "b"])
+                effects = anova(table.assign(seed=scored["seed"], score=scored[score]), plan.factors)
+                about = {"task": task, "at": at, "score": score, "main": [score] == shown_scores(chosen)[:1]}
+                parts.append(pd.DataFrame([about] * 3).join(effects).assign(levels=[*changes, ""]))
     if not parts:
-        return pd.DataFrame(columns=["task", "at", "score", "effect"])
+        return NO_EFFECTS
     effects = pd.concat(parts, ignore_index=True)
-    return effects.assign(p_holm=effects.groupby("score")["p"].transform(holm))
-
-
-def crossings(plan: Plan) -> Iterator[tuple[str, str, list[Case]]]:
-    """Each set of cases that crosses the factors fully and agrees in all else, with its task and its other settings.
-
-    A case without an option stands beside every value of it: one uniform agent serves all values of priority_alpha.
-    """
-
-    def others(case: Case) -> dict[str, str]:
-        return {name: str(case.options[name]) for name in case.varied if name not in plan.factors}
-
-    alike = collections.defaultdict(list)
-    for case in plan.cases:
-        if len(case.levels) == 2:
-            alike[case.task, case.algorithm, case.label, case.preset, case.steps].append(case)
-    for (task, _, label, *_), group in alike.items():
-        seen = []
-        for at in map(others, group):
-            cases = [case for case in group if others(case).items() <= at.items()]
-            cells = [tuple(json.dumps(case.levels[name]) for name in plan.factors) for case in cases]
-            levels = [sorted(set(column)) for column in zip(*cells, strict=True)]
-            if at not in seen and min(map(len, levels)) > 1 and sorted(cells) == list(itertools.product(*levels)):
-                seen.append(at)
-                yield task, ", ".join(filter(None, [label, *map("=".join, at.items())])), cases
+    return effects.assign(p_holm=effects.groupby(["score", "main"])["p"].transform(holm))
 
 
 def trends(plan: Plan, runs: pd.DataFrame) -> dict[tuple[str, str, str], dict[str, Mapping[float, Any]]]:

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import time
 import traceback
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from steersman.errors import NonFiniteError, UsageError
 from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
 from steersman.study.plan import Run
-from steersman.study.recipes import recipe_of
+from steersman.study.recipes import config_of, recipe_of
 from steersman.study.together import learn_together
 from steersman.training.agent import Agent, agent_of, resume
 from steersman.training.episodes import shots_to_converge
@@ -30,8 +31,10 @@ def run_alone(folder: StudyFolder, run: Run, keep: bool) -> None:
             with _failure_recorded(folder, [run]):
                 agent = agent_of(recipe_of(*run))
                 resume(agent, out)
-                _learn(agent, run, out, keep)
-                folder.write_result(run, _result(agent, run, time.perf_counter() - started, together=1))
+                with warnings.catch_warnings(record=True) as caught:  # such as that a resume is not exact
+                    _learn(agent, run, out, keep)
+                result = _result(agent, run, time.perf_counter() - started, together=1)
+                folder.write_result(run, {**result, "warning": str(caught[0].message) if caught else None})
             if not keep and folder.result(run)["status"] == DONE:
                 shutil.rmtree(out, ignore_errors=True)
 
@@ -94,5 +97,5 @@ def _result(agent: Agent, run: Run, seconds: float, together: int) -> dict[str, 
         "seconds": round(seconds, 3),
         "device": jax.devices()[0].device_kind,
         "together": together,
-        "config": agent._recipe.config(case.steps),
+        "config": config_of(*run),
     }

@@ -49,9 +49,9 @@ class RunFolder:
         if not isinstance(held.get("run"), dict) or "format" not in held["run"]:
             raise UsageError(f"{self._config} was not written by a run. Choose a new or empty folder.")
         checkpoint.check_format(self._config, held["run"]["format"])
-        if differences := _differences(held, tomllib.loads(tomli_w.dumps(config))):
+        if changes := differences(held, tomllib.loads(tomli_w.dumps(config))):
             raise UsageError(
-                f"{self.path} holds a different run: {'; '.join(differences[:4])}. "
+                f"{self.path} holds a different run: {'; '.join(changes[:4])}. "
                 "Choose another folder, or repeat that run's settings to resume it."
             )
 
@@ -121,7 +121,7 @@ def _matters(entry: Path) -> bool:
     return entry.name != LOCK and not entry.name.endswith(PARTIAL)
 
 
-def _differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+def differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     def identity(config: Mapping[str, Any]) -> dict[str, Any]:
         # An option that only one side has is newer than the folder, or depends on another that differs.
         options = {name: config[name] for name in config if name in held and name in wanted}
