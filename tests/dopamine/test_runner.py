@@ -3,7 +3,9 @@
 import json
 import os
 import pickle
+import shutil
 import signal
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -206,7 +208,7 @@ def test_a_finished_run_does_nothing_but_may_be_extended_and_other_settings_are_
     assert len(log_of(tmp_path)) == 4
 
 
-def test_old_checkpoints_and_logs_go_and_any_that_stays_can_be_resumed(load, tmp_path):
+def test_old_checkpoints_and_logs_go_and_any_that_stays_can_be_resumed(load, tmp_path, capsys):
     load("Checkpointer.keep_every = 4", "Checkpointer.checkpoint_duration = 2", "Logger.logs_duration = 3")
     seen = run(tmp_path, num_iterations=8).agent.seen
     kept = [
@@ -216,11 +218,41 @@ def test_old_checkpoints_and_logs_go_and_any_that_stays_can_be_resumed(load, tmp
     ]
     assert sorted(files_in(tmp_path / "checkpoints")) == kept
     assert sorted(files_in(tmp_path / "logs")) == ["log_5", "log_6", "log_7"]
-    load("get_latest_checkpoint_number.override_number = 5")
+    load()
+    with pytest.raises(UsageError, match="keep_every"):
+        run(tmp_path, num_iterations=9)
+    load("Checkpointer.keep_every = 4", "get_latest_checkpoint_number.override_number = 5")
     with pytest.raises(UsageError, match=r"no checkpoint 5, only \[0, 4, 6, 7\]"):
         run(tmp_path, num_iterations=8)
-    load("get_latest_checkpoint_number.override_number = 4", "Checkpointer.checkpoint_frequency = 3")
+    load("Checkpointer.keep_every = 4", "get_latest_checkpoint_number.override_number = 4")
+    with mock.patch.object(Gambler, "step", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        run(tmp_path, num_iterations=8)
+    load("Checkpointer.keep_every = 4", "Checkpointer.checkpoint_frequency = 3")
+    capsys.readouterr()
     assert run(tmp_path, num_iterations=8).agent.seen == seen
+    assert "goes on after 5 iterations" in capsys.readouterr().err
+
+
+def test_logs_whose_checkpoints_were_deleted_are_not_written_over(tmp_path):
+    run(tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(UsageError, match="holds logs but no checkpoint"):
+        run(tmp_path)
+    assert len(log_of(tmp_path)) == 3
+
+
+def test_a_wrapper_of_the_users_is_not_taken_for_ppos_preprocessing(tmp_path):
+    def wrapped():
+        made = cartpole()
+        made.environment = gymnasium.wrappers.RecordEpisodeStatistics(made.environment)
+        return made
+
+    assert "use_ppo_preprocessing" not in run(tmp_path, environment=wrapped).settings["environment"]
+
+
+def test_a_subclass_with_a_hook_that_would_never_run_is_refused():
+    with pytest.raises(UsageError, match="_run_one_episode would never be called"):
+        type("Mine", (Runner,), {"_run_one_episode": print})
 
 
 def test_an_agent_that_cannot_be_restored_never_starts_again_over_its_logs(tmp_path):
@@ -345,7 +377,7 @@ def test_ppos_preprocessing_scales_what_the_agent_sees_and_not_what_is_logged(tm
     plain, scaled = create_gym_environment("Pendulum", "v1"), scaled_pendulum()
     start, _ = plain.reset(), scaled.reset()
     raw, seen = zip(*((plain.step([2.0]), scaled.step([50.0])) for _ in range(300)), strict=True)
-    assert [answer[3]["raw_reward"] for answer in seen] == [answer[1] for answer in raw]
+    assert [answer[3]["steersman.raw_reward"] for answer in seen] == [answer[1] for answer in raw]
     observations = np.array([start, *(answer[0] for answer in raw)])
     np.testing.assert_allclose(seen[-1][0], (observations[-1] - observations.mean(0)) / observations.std(0), atol=1e-3)
     assert (seen[0][1], scaled.game_over, scaled.action_space) == (-10, False, plain.action_space)

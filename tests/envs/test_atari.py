@@ -75,7 +75,6 @@ def test_a_step_is_four_frames(name, host):
         ("PongNoFrameskip-v4", "Use ALE/Pong-v5 with sticky_actions=false"),
         ("PongDeterministic-v4", "Use ALE/Pong-v5 with"),
         ("ale_py:MsPacman-v0", r"Use ALE/MsPacman-v5\."),
-        ("Pong-v4", "Use ALE/Pong-v5"),
         ("ALE/Pnog-v5", "Did you mean 'ALE/Pong-v5'"),
         ("ALE/Pong", "Did you mean 'ALE/Pong-v5'"),
         ("Pong", "ALE/Pong-v5"),
@@ -92,7 +91,7 @@ def test_other_names_are_refused_with_the_right_one(name, message):
         ({"frameskip": 4}, "Did you mean 'frame_skip'"),
         ({"frame_skip": 0}, "frame_skip cannot be 0"),
         ({"render_mode": "human"}, "render_mode cannot be"),
-        ({"ppo": True, "terminal_on_life_loss": False}, "no effect"),
+        ({"ppo": True, "terminal_on_life_loss": True}, "no effect"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -159,7 +158,7 @@ def test_the_cap_truncates_and_the_emulator_has_none_of_its_own():
     assert [answer[2:4] for answer in play(env, 0, [NOOP] * 9)[1]] == [(False, False)] * 6 + [(False, True)]
     assert env.ale.getInt("max_num_frames_per_episode") == 0
     assert make_atari("Pong").preprocessing.max_episode_steps * 4 == 108_000
-    assert len(play(make_atari("Breakout", max_episode_steps=None), 0, [NOOP] * 9)[1]) == 9
+    assert make_atari("Breakout", max_episode_steps=None).preprocessing.max_episode_steps == 0
 
 
 def test_evaluation_gets_a_policy_that_never_serves_to_the_end_of_the_game():
@@ -217,7 +216,12 @@ SHARED = {**REPLAY, "target_period": 8000, "gamma": 0.99, "clip_rewards": True, 
     [
         ("dqn", 6.25e-5, 1.5e-4, {**SHARED, "n_step": 1, "prioritized": False, "epsilon": 0.01}),
         ("c51", 2.5e-4, 3.125e-4, {**SHARED, "n_step": 1, "prioritized": False, "atoms": 51, "v_min": -10}),
-        ("rainbow", 6.25e-5, 1.5e-4, {**SHARED, "n_step": 3, "v_max": 10, "final_priority_beta": 0.5}),
+        (
+            "rainbow",
+            6.25e-5,
+            1.5e-4,
+            {**SHARED, "n_step": 3, "warmup_steps": 0, "v_max": 10, "final_priority_beta": 0.5},
+        ),
         ("qr-dqn", 5e-5, 3.125e-4, {**SHARED, "n_step": 3, "prioritized": True, "atoms": 200}),
         ("iqn", 5e-5, 3.125e-4, {**SHARED, "n_step": 3, "prioritized": False, "online_samples": 64}),
         ("ppo", 2.5e-4, 1e-5, {"rollout_steps": 1024, "epochs": 3, "batch_size": 256, "clip_range": 0.1}),

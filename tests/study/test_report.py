@@ -125,6 +125,18 @@ def test_levels_rise_by_value_and_only_the_main_score_is_a_family(folder, plan_o
     assert row["p_holm"] / row["p"] == pytest.approx(3)
 
 
+def test_baselines_are_for_one_run_and_a_report_is_for_a_study(folder, plan_of, tmp_path, capsys):
+    fill(folder, plan_of("agents = 'naf'\ntasks = 'awake'"), lambda run: None)
+    (run := tmp_path / "run").mkdir()
+    (run / "episodes.csv").write_text("episode,step,length,return\n1,9,9,1.0\n2,20,11,3.0\n")
+    (pong := tmp_path / "pong.json").write_text(json.dumps([{"Iteration": 0, "Value": -20, "Agent": "DQN"}]))
+    for arguments, status in (([run, "--baselines", pong], 0), ([folder.path, "--baselines", pong], 2), ([run], 2)):
+        with pytest.raises(SystemExit, match=rf"^{status}$"):
+            main(["report", *map(str, arguments)])
+    assert (run / "baselines.png").read_bytes().startswith(b"\x89PNG")
+    assert "holds no study" in capsys.readouterr().err
+
+
 def test_a_newer_or_damaged_study_is_refused(folder, plan_of):
     fill(folder, plan_of("agents = 'naf'\ntasks = 'awake'"), lambda run: None)
     folder.plan_file.write_text(json.dumps({**json.loads(folder.plan_file.read_text()), "format": 99}))

@@ -125,6 +125,19 @@ def test_a_checkpoint_holds_the_frames_that_the_agent_has(tmp_path_factory, even
         np.testing.assert_array_equal(frames(steersman.load(out)), frames(agent))
 
 
+def test_a_damaged_block_is_not_used_again_and_a_copy_of_a_checkpoint_keeps_its_own(tmp_path):
+    before = learn(agent := new(), 100, tmp_path)
+    best = shutil.copy(RunFolder(tmp_path).checkpoints()[0], tmp_path / "checkpoints" / "best.safetensors")
+    for name in learn(agent, 100, tmp_path).keys() - before.keys():
+        (tmp_path / "checkpoints" / "blocks" / name).write_bytes(b"damaged")
+    RunFolder(tmp_path).checkpoints()[-1].unlink()
+    agent = steersman.load(tmp_path, Arcade)
+    for steps in (100, 1, 300, 300):
+        learn(agent, steps, tmp_path)
+        np.testing.assert_array_equal(frames(steersman.load(tmp_path)), frames(agent))
+    assert steersman.load(best).steps == 100
+
+
 def test_a_run_resumes_exactly_from_a_folder_and_from_one_file(tmp_path):
     new().learn(432, out=tmp_path / "run", eval_episodes=0).save(tmp_path / "agent")
     shutil.move(tmp_path / "run", tmp_path / "moved")

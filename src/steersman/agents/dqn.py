@@ -33,7 +33,7 @@ class Expected(Returns):
     )
     v_max: Real = option(5.0, "the highest bin, likewise", only_if=BINNED, changeable=False)
     sigma_ratio: Positive = option(0.75, "σ of the target, in bins", only_if={"loss": "gaussian-histogram"})
-    _cost_weight: Positive = detail(1.0, "multiplies the cost of regression; 2 takes the ½ from the squared error")
+    _cost_weight: Positive = detail(1.0, "multiplies the squared error; 2 takes away its ½")
 
     @property
     def binned(self) -> bool:
@@ -55,8 +55,8 @@ class Expected(Returns):
         error = y - self.mean(prediction)  # alg: error
         if self.binned:
             return losses.cross_entropy(prediction, self._histogram(y)), error
-        cost = losses.huber(error) if self.loss == "huber" else losses.squared(error)  # alg: cost
-        return self._cost_weight * cost, error
+        cost = losses.huber(error) if self.loss == "huber" else self._cost_weight * losses.squared(error)  # alg: cost
+        return cost, error
 
     def _histogram(self, y: Scalar) -> Array:
         bins = support(self.v_min, self.v_max, self.atoms)

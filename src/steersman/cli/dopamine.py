@@ -41,5 +41,6 @@ def dopamine(
     try:
         runner.run_experiment()
     except (KeyboardInterrupt, SystemExit):
-        print("Stopped. Repeat the command to go on from the last checkpoint.", file=sys.stderr)
+        without = "" if runner._override is None else " without override_number"
+        print(f"Stopped. Repeat the command{without} to go on from the last checkpoint.", file=sys.stderr)
         raise

@@ -16,7 +16,7 @@ from steersman.training.run_folder import LOCK
 FORMAT = 1
 RECORD = "experiment.json"
 RESULTS = ("checkpoints/*", "logs/log_[0-9]*", "metrics/*", "config.toml")  # of a run, which must not be written over
-FREE = {"runner.num_iterations", "runner.log_every_n", "runner.fine_grained_print_to_console"}  # may change on a resume
+FREE = {"runner.num_iterations"}  # may change on a resume
 
 
 def check_holds(folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None:
@@ -39,6 +39,8 @@ def check_holds(folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None
         raise UsageError(f"{folder / RECORD} was not written by a runner. Choose another base_dir.") from None
     if version > FORMAT:
         raise UsageError(f"{folder} has format {version}, but this steersman reads up to {FORMAT}. Upgrade steersman.")
+    if not any(folder.glob(f"checkpoints/{SENTINEL}*")) and any(folder.glob("logs/*_[1-9]*")):
+        raise UsageError(f"{folder} holds logs but no checkpoint to go on from. Choose another base_dir.")
     here = _flat(json.loads(json.dumps(settings)))
     # An option that only this side has is newer than the folder, or depends on another that differs.
     newer = {name for name in here if name not in there and name.startswith("agent.") and "._" not in name}

@@ -38,6 +38,12 @@ class Checkpointer:
         """Those of the complete checkpoints, from the oldest."""
         return list(numbered(self.folder, SENTINEL))
 
+    def _drop_after(self, number: int) -> None:
+        """Gives up the later checkpoints, as a run that goes back to `number` must."""
+        for later in reversed(self.numbers()):
+            if later > number:
+                (self.folder / f"{SENTINEL}{later}").unlink()
+
     def is_due(self, iteration_number: int) -> bool:
         return iteration_number % self._frequency == 0
 

@@ -22,6 +22,7 @@ from steersman.errors import UsageError
 
 LIMIT = 10.0  # on what PPO's preprocessing has scaled
 PPO_FRAMES = 4
+RAW_REWARD = "steersman.raw_reward"  # in `info`, for the log
 ATARI_STEPS = 27_000
 
 
@@ -32,11 +33,12 @@ class Environment:
     """
 
     def __init__(self, environment: gymnasium.Env, time_limit: int | None = None) -> None:
-        self.environment = self.raw = environment  # with and without PPO's preprocessing
+        self.environment = self.raw = environment  # with and without wrappers
         self.time_limit = time_limit  # which the runner applies: its own cap, or else the one that was taken off
         self.description: dict[str, Any] = {}  # its name and options, if a factory of ours made it
         self.by_name = False  # whether those say all that there is to say
         self.game_over = False
+        self.preprocessed: gymnasium.Env | None = None  # `raw` under PPO's preprocessing, if that was asked for
         self._seed, self._actions = 0, list[Any]()  # of the episode under way
         self._next_seed, self._observation = 0, None
 
@@ -100,7 +102,7 @@ class Environment:
         return reached is not None and bool(self._moments() or data_equivalence(reached, observation, exact=True))
 
     def _moments(self) -> list[Any]:
-        scaled = self.environment is not self.raw and not isinstance(self.raw, AtariEnv)
+        scaled = self.preprocessed is not None and not isinstance(self.raw, AtariEnv)
         return [self.environment.get_wrapper_attr(name) for name in ("obs_rms", "return_rms")] if scaled else []
 
 
@@ -131,7 +133,9 @@ def create_atari_environment(
     if options["ppo"]:
         stacked = wrappers.FrameStackObservation(_clipped(_RawReward(made.raw), 1), PPO_FRAMES, padding_type="zero")
         space = Box(0, 255, (84, 84, PPO_FRAMES), np.uint8)
-        made.environment = wrappers.TransformObservation(stacked, lambda frames: np.concatenate(frames, -1), space)
+        made.environment = made.preprocessed = wrappers.TransformObservation(
+            stacked, lambda frames: np.concatenate(frames, -1), space
+        )
     return made
 
 
@@ -150,7 +154,7 @@ def create_gym_environment(
         env: Any = _RawReward(made.raw)
         env = wrappers.NormalizeObservation(wrappers.ClipAction(env) if isinstance(env.action_space, Box) else env)
         env = wrappers.TransformObservation(env, lambda obs: np.clip(obs, -LIMIT, LIMIT), env.observation_space)
-        made.environment = _clipped(wrappers.NormalizeReward(env), LIMIT)
+        made.environment = made.preprocessed = _clipped(wrappers.NormalizeReward(env), LIMIT)
     return made
 
 
@@ -198,4 +202,4 @@ class _RawReward(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         *answer, info = self.env.step(action)
-        return *answer, {**info, "raw_reward": answer[1]}
+        return *answer, {**info, RAW_REWARD: answer[1]}

@@ -93,8 +93,8 @@ def _agent(factory: Arguments, environment: Any, summary_writer: Any) -> Any:
 def _translated(name: str, kind: Kind, environment: Any) -> Agent:
     ours = isinstance(environment, Environment)
     # PPO does its preprocessing itself, so that it is saved with the agent.
-    if preprocesses := name == "ppo" and ours and environment.environment is not environment.raw:
-        environment.environment = environment.raw
+    if preprocesses := name == "ppo" and ours and environment.environment is environment.preprocessed:
+        environment.environment, environment.preprocessed = environment.raw, None
     spaces: dict[str, Any] = {role: _space(environment, role) for role in ("observation_space", "action_space")}
     algorithm, options = translate(kind, *spaces.values())
     if preprocesses and isinstance(environment.raw, AtariEnv):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steersman.dopamine.environments import Environment
+from steersman.dopamine.environments import RAW_REWARD, Environment
 from steersman.errors import NonFiniteError, UsageError
 
 STAR = inspect.Parameter.VAR_POSITIONAL  # the kinds before it can be given by position
@@ -86,7 +86,7 @@ class Player:
         if not math.isfinite(reward):
             raise NonFiniteError(f"The reward at step {self.steps + 1} of the phase is {reward}. Mend the environment.")
         self.steps, self._length = self.steps + 1, self._length + 1
-        self._return += float(info["raw_reward"]) if isinstance(info, dict) and "raw_reward" in info else reward
+        self._return += float(info[RAW_REWARD]) if isinstance(info, dict) and RAW_REWARD in info else reward
         return observation, min(max(reward, -1.0), 1.0) if self._clip_rewards else reward, bool(terminal)
 
     def _end_episode(self, reward: float, terminal: bool, observation: Any) -> None:

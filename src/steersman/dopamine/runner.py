@@ -21,6 +21,7 @@ from steersman.errors import UsageError
 from steersman.training.signals import deferred_signals
 
 FACTORIES = {factory.__name__: factory for factory in (create_atari_environment, create_gym_environment)}
+HOOKS = ("_run_one_", "_run_train_", "_run_eval_", "_initialize_", "_end_episode", "_log_exp", "_checkpoint_exp")
 DECISIVE = ("num_iterations", "training_steps", "max_steps_per_episode", "clip_rewards", "checkpoint_file_prefix")
 
 
@@ -34,6 +35,13 @@ class Runner:
     """
 
     _configurable, _evaluates = "Runner", True
+
+    def __init_subclass__(cls) -> None:
+        if hooks := [name for name in vars(cls) if name.startswith(HOOKS)]:
+            raise UsageError(
+                f"{cls.__name__}.{hooks[0]} would never be called: Dopamine's private methods do not exist here. "
+                "Wrap the agent or the environment, or add a collector."
+            )
 
     def __init__(
         self,
@@ -50,6 +58,7 @@ class Runner:
         given = Arguments(self._configurable, {**factory, **settings})
         self.base_dir = Path(base_dir).expanduser()
         self._plan = {name: given[name] for name in (*DECISIVE, *["evaluation_steps"] * self._evaluates)}
+        self._plan["keep_every"] = Arguments("Checkpointer")["keep_every"]
         if f"{self._plan['checkpoint_file_prefix']}." == adapter.PREFIX:
             raise given.error("checkpoint_file_prefix", "The prefix 'agent' is that of saved agents. Choose another.")
         self._shows_episodes = given["fine_grained_print_to_console"] and sys.stdout.isatty()
@@ -71,7 +80,7 @@ class Runner:
         environment = {"name": described.get("name") or _name(inner), **described.get("options", {})}
         if inner is not self.environment:
             environment["wrapper"] = type(self.environment).__name__
-        if isinstance(inner, Environment) and inner.environment is not inner.raw:
+        if isinstance(inner, Environment) and inner.preprocessed is not None:
             environment["use_ppo_preprocessing"] = True
         agent = self.agent.settings if ours else {"name": type(self.agent).__name__}
         return {"runner": self._plan, "environment": environment, "agent": agent, "own": self._own_bindings}
@@ -86,6 +95,7 @@ class Runner:
                 self._resume(latest, finished=latest + 1 >= total)
             if latest + 1 >= total:
                 return
+            self._checkpointer._drop_after(latest)
             with self._records.opened(resume_after=latest):
                 if hasattr(self.agent, "set_collector_dispatcher"):
                     self.agent.set_collector_dispatcher(self._records)
@@ -119,6 +129,7 @@ class Runner:
 
     def _save(self, iteration: int) -> None:
         place, bundle = self._checkpointer.folder, getattr(self.agent, "bundle_and_checkpoint", lambda *_: None)
+        adapter.tidy(place)  # the blocks of a checkpoint that was deleted may be damaged, and must not be used again
         state = {
             "agent": bundle(str(place), iteration),
             "player": self._player.to_state_dict(),
@@ -129,10 +140,11 @@ class Runner:
 
     def _resume(self, iteration: int, finished: bool) -> None:
         place = self._checkpointer.folder
-        if iteration not in self._checkpointer.numbers() or not (
-            state := self._checkpointer.load_checkpoint(iteration)
-        ):
-            raise UsageError(f"{place} has no checkpoint {iteration}, only {self._checkpointer.numbers()}.")
+        if iteration not in (held := self._checkpointer.numbers()):
+            raise UsageError(f"{place} has no checkpoint {iteration}, only {held}.")
+        if not (state := self._checkpointer.load_checkpoint(iteration)):
+            sentinel = place / f"{folder.SENTINEL}{iteration}"
+            raise UsageError(f"Checkpoint {iteration} is incomplete. Delete {sentinel} to go back to the one before.")
         if state["agent"] is None or not hasattr(self.agent, "unbundle"):
             if not finished:
                 raise UsageError(
@@ -173,7 +185,8 @@ def make_agent(factory: Callable[..., Any], environment: Any, summary_writer: An
     needed = [
         found for found in parameters.values() if found.default is found.empty and found.kind < found.VAR_POSITIONAL
     ]
-    session = [None] if len(needed) > 1 and not needed[0].name.startswith("env") else []
+    first = next(iter(parameters), "")
+    session = [None] if "sess" in first or (len(needed) > 1 and not first.startswith("env")) else []
     return factory(
         *session, environment, **({"summary_writer": summary_writer} if "summary_writer" in parameters else {})
     )

@@ -189,6 +189,8 @@ def make_game(name: str, /, render_mode: str | None = None, **options: Any) -> A
         raise UsageError(f"{name} is an old name, with its own way to skip frames. Use ALE/{other[1]}-v5{how}.")
     if options.get("max_episode_steps", 0) is None:
         options["max_episode_steps"] = 0
+    if options.get("ppo") is True and options.get("terminal_on_life_loss") is False:
+        del options["terminal_on_life_loss"]  # its default, as a saved agent records it
     return AtariEnv(name.removeprefix("ale_py:"), configure(Preprocessing(), options, name), render_mode)
 
 

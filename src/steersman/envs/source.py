@@ -139,7 +139,7 @@ def _identify(env: gymnasium.Env) -> tuple[str, dict[str, Any]]:
 def _gymnasium_make(name: str, /, **options: Any) -> gymnasium.Env:
     if ":" not in name and name not in gymnasium.registry:
         nearest = unknown("environment", name, [*TASKS, *(id for id in gymnasium.registry if "steersman/" not in id)])
-        raise UsageError(f"{nearest} Atari games are named as ALE/Pong-v5 is.")
+        raise UsageError(f"{nearest} Atari games are named as ALE/Pong-v5 is.") if name[:1].isupper() else nearest
     try:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:

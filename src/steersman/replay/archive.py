@@ -104,7 +104,8 @@ class Archive(NamedTuple):
             if blocks and not home.exists():
                 raise UsageError(
                     f"{path} needs {home}, which is missing. It loads only beside its folder of blocks. "
-                    "For one file that holds everything, load it where it was written, and save it."
+                    "For one file that holds everything, load it where it was written, and save it. "
+                    "A run that is still training may also have replaced it: try again."
                 )
             # Opened for each piece, since the pages of a mapped file stay in this process's memory until it is closed.
             with self.reading(home), safetensors.safe_open(home, "numpy") as file:

@@ -95,10 +95,12 @@ class RunFolder:
         episodes = {
             name: log[name].astype(int) if kind is bool else log[name] for name, kind in COLUMNS.items() if name in log
         }
+        # The blocks of a checkpoint that was deleted may be damaged, and must not be used again.
+        checkpoint.prune(folder / "blocks", folder.glob("*.safetensors"))
         checkpoint.write(folder / f"step-{int(log['steps']):010}.safetensors", saved, blocks=folder / "blocks")
         for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *folder.glob(f".*{PARTIAL}")]:
             stale.unlink()
-        checkpoint.prune(folder / "blocks", self.checkpoints())
+        checkpoint.prune(folder / "blocks", folder.glob("*.safetensors"))  # a copy that the user keeps counts too
         with replacing(self.path / "episodes.csv") as scratch, scratch.open("w", newline="") as file:
             rows = zip(itertools.count(1), *(column.tolist() for column in episodes.values()))
             csv.writer(file, lineterminator="\n").writerows([("episode", *episodes), *rows])

@@ -36,6 +36,10 @@ def open_saved(path: Path) -> tuple[Agent, Source | None]:
             f"{path} holds the checkpoints of Dopamine itself or of an agent of your own, which only their own code "
             "can play. Train a built-in agent with steersman dopamine."
         )
+    if (record := base_dir / "experiment.json").is_file() and b'"use_ppo_preprocessing": true' in record.read_bytes():
+        raise UsageError(
+            f"{base_dir} learnt through use_ppo_preprocessing, which only its runner repeats. See its logs."
+        )
     agent = load_policy(iterations[-1] if iterations else path)
     if not (described := base_dir / "environment.json").is_file():
         return agent, agent._recipe.source

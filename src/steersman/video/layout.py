@@ -116,7 +116,10 @@ def _panel(given: Any) -> Panel:
             maker = pkgutil.resolve_name(given)
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"Cannot find the panel {given}: {error}. Name it as module:attribute.") from None
-        given = maker() if callable(maker) else maker
+        try:
+            given = maker() if callable(maker) else maker
+        except TypeError as error:
+            raise UsageError(f"Cannot make the panel {given} without arguments ({error}). Name an instance.") from None
     elif isinstance(given, str):
         if given not in NAMED:
             raise unknown("panel", given, NAMED)

@@ -97,13 +97,15 @@ class _Unpickler(pickle.Unpickler):
         modern = module.replace("__builtin__", "builtins").replace("numpy.core.", "numpy._core.")
         if f"{modern}.{name}" not in ADMITTED:
             raise NotPlainError(f"{module + '.' + name!r:.100}")
-        return ADMITTED[f"{modern}.{name}"]
+        return lambda *arguments: ADMITTED[f"{modern}.{name}"](*arguments)  # new each time: a pickle can set attributes
 
 
 def _finished(value: Any, done: dict[int, Any]) -> Any:
     """`value` with real arrays for their stand-ins. `done` visits a part once, however often it is shared."""
     if isinstance(value, _Array):
         return value.array
+    if callable(value) or isinstance(value, _Dtype):
+        raise NotPlainError("a class or a function")
     if not isinstance(value, dict | list | tuple):
         return value
     if id(value) not in done:
