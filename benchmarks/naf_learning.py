@@ -71,22 +71,11 @@ def steering_scores(case, agents, lax=False):
     return [*[spread(lax_shots)] * lax, *cells, f"{steps.mean():.2f}", f"{solved.mean():.1%}"]
 
 
-def pendulum_scores(case, agents):
-    returns = [agent.summary()["recent_return"] for agent in agents]
-    return [spread(returns, 0), f"{np.median(returns):.0f}", f"{min(returns):.0f}"]
-
-
-def published(task):
-    agents = {"awake-noisy": FAMILY[1::2], "awake-nonlinear": FAMILY[3:], "linac4-noisy": FAMILY[::3]}.get(task, FAMILY)
-    return [Case(task, agent, task, SHOTS[task], {"preset": f"published-{task.split('-')[0]}"}) for agent in agents]
-
-
 def tuned(label, task, env):
     return Case(f"{task}, {label}", "per-naf2", env, SHOTS[task], {"preset": "steering"})
 
 
 COLUMNS = ("Shots", "Converged", "Beam losses", "Evaluation steps", "Solved")
-RETURNS = ("Last 20 returns", "Median", "Worst")
 SUITES = {
     "steering": (
         [tuned(f"plane {p}", task, partial(steersman.make, task, plane=p)) for p in "xy" for task in SHOTS],
@@ -111,21 +100,10 @@ SUITES = {
         COLUMNS,
         steering_scores,
     ),
-    "published": (
-        [
-            *(case for task in SHOTS for case in published(task)),
-            Case("same starts", "per-naf", partial(SameStarts, "linac4"), 1500, {"preset": "published-linac4"}),
-        ],
+    "same-starts": (
+        [Case("linac4", "per-naf", partial(SameStarts, "linac4"), 1500, {"preset": "published-linac4"})],
         ("Lax shots", *COLUMNS),
         partial(steering_scores, lax=True),
-    ),
-    "pendulum": (
-        [
-            Case("pendulum", "per-naf2", "Pendulum-v1", 20_000),
-            *(Case("published", agent, "Pendulum-v1", 20_000, {"preset": "published-pendulum"}) for agent in FAMILY),
-        ],
-        RETURNS,
-        pendulum_scores,
     ),
 }
 

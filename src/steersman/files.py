@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from steersman.errors import UsageError
 
 PARTIAL = ".partial"
+LOCK = ".lock"
 
 
 @contextlib.contextmanager
@@ -23,6 +26,17 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def lock_folder(folder: Path, busy: str) -> contextlib.AbstractContextManager[Any]:
+    """Makes `folder`, and keeps others out until the lock is left. `busy` tells them what is going on."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UsageError(f"{busy} in {folder}. Wait, or choose another folder.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
 
 
 def write_text(path: Path, text: str) -> None:

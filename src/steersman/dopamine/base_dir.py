@@ -6,12 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from steersman.dopamine.checkpointer import SENTINEL
 from steersman.errors import UsageError
-from steersman.files import PARTIAL, write_text
-from steersman.training.run_folder import LOCK
+from steersman.files import PARTIAL, lock_folder, write_text
 
 FORMAT = 1
 RECORD = "experiment.json"
@@ -60,14 +57,7 @@ def check_holds(folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None
 def claimed(folder: Path, settings: Mapping[str, Mapping[str, Any]], environment: Mapping[str, Any]) -> Iterator[None]:
     """Keeps other processes out, and records what runs here."""
     check_holds(folder, settings)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UsageError(f"Another process is training in {folder}. Wait, or choose another base_dir.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another base_dir.") from None
-    with lock:
+    with lock_folder(folder, "Another process is training"):
         check_holds(folder, settings)  # another process may have come and gone meanwhile
         write_text(folder / RECORD, json.dumps({"format": FORMAT, "settings": settings}, indent=2) + "\n")
         if environment:

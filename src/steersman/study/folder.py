@@ -9,11 +9,10 @@ from typing import Any
 import filelock
 
 from steersman.errors import UsageError
-from steersman.files import write_text
+from steersman.files import LOCK, lock_folder, write_text
 from steersman.study.plan import Case, Plan, Run
 
 FORMAT = 1
-LOCK = ".lock"
 DONE, DIVERGED, FAILED, MISSING = STATUSES = ("done", "diverged", "failed", "missing")
 
 
@@ -47,14 +46,7 @@ class StudyFolder:
     def claimed(self, plan: Plan) -> Iterator[None]:
         """Keeps other sweeps out, and makes `plan` the one that reports go by. No result is removed."""
         self.check_usable()
-        try:
-            (self.path / "runs").mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(f"Another sweep is at work in {self.path}. Wait, or choose another folder.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
-        with lock:
+        with lock_folder(self.path, "Another sweep is at work"):
             stored = {"format": FORMAT, **plan._asdict(), "cases": [case._asdict() for case in plan.cases]}
             write_text(self.plan_file, json.dumps(stored, indent=1) + "\n")
             yield
@@ -70,7 +62,7 @@ class StudyFolder:
 
     def run_lock(self, run: Run) -> filelock.BaseFileLock:
         """Clusters may start a run twice. The second waits for the first, and then finds its result."""
-        (folder := self.run_folder(run).parent).mkdir(exist_ok=True)
+        (folder := self.run_folder(run).parent).mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(folder / f".seed-{run.seed}{LOCK}")
 
     def missing(self, runs: list[Run]) -> list[Run]:

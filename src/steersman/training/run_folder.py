@@ -10,17 +10,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import tomli_w
 
 from steersman.errors import UsageError
-from steersman.files import PARTIAL, read_toml, replacing, write_text
+from steersman.files import LOCK, PARTIAL, lock_folder, read_toml, replacing, write_text
 from steersman.training import checkpoint
 from steersman.training.episodes import COLUMNS
 
 KEPT_CHECKPOINTS = 2
-LOCK = ".lock"
 
 
 class RunFolder:
@@ -70,14 +68,7 @@ class RunFolder:
     def claimed(self, config: Mapping[str, Any]) -> Iterator[None]:
         """Keeps other processes out of the folder."""
         self.check_holds(config)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(f"Another process is training in {self.path}. Wait, or choose another folder.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
-        with lock:
+        with lock_folder(self.path, "Another process is training"):
             self.check_holds(config)  # another process may have come and gone meanwhile
             yield
 
