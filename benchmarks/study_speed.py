@@ -11,17 +11,21 @@ from pathlib import Path
 import psutil
 
 SCALING = 'agents = "per-naf2"\ntasks = "awake"\npreset = "published-awake"\nfirst_seed = 100\n'
-RUNS = 120
+RUNS = 80
 
 
 def measured(*arguments):
     """The seconds that a sweep takes from its command to its end, and the most megabytes in any of its processes."""
     started, peak = time.perf_counter(), 0
-    sweep = psutil.Popen([sys.executable, "-m", "steersman", "sweep", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    sweep = subprocess.Popen(
+        [sys.executable, "-m", "steersman", "sweep", *map(str, arguments)], stdout=subprocess.DEVNULL
+    )
     while sweep.poll() is None:
         with contextlib.suppress(psutil.Error):
-            peak = max(peak, *(process.memory_info().rss for process in (sweep, *sweep.children())))
-        time.sleep(0.25)
+            parent = psutil.Process(sweep.pid)
+            peak = max(peak, *(process.memory_info().rss for process in (parent, *parent.children())))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            sweep.wait(2)  # looking more often would take time from the workers
     if sweep.returncode:
         raise SystemExit(sweep.returncode)
     return time.perf_counter() - started, peak / 1e6

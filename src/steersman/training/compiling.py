@@ -19,7 +19,9 @@ def compiled(function: Callable[..., Any], donate: tuple[str, ...] = ()) -> Any:
 
 def compiled_hastily(function: Callable[..., Any]) -> Any:
     """`jax.jit` for code that runs once, which compiles ten times as fast."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):  # later versions refuse this option
+        options["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(function, compiler_options=options)
 
 
