@@ -84,6 +84,7 @@ def test_a_film_has_the_episodes_of_an_evaluation_and_stops_at_either_limit():
     assert [m.observation[0] for m in film.play(agent, Counter(), 0, 1, None).moments] == [0, 1, 2, 3]
 
 
+@pytest.mark.heavy
 def test_what_may_be_a_machine_is_never_touched(tmp_path, require):
     require("imageio_ffmpeg")
     machines = []
@@ -113,6 +114,7 @@ def test_what_may_be_a_machine_is_never_touched(tmp_path, require):
         ("a.mp4", {}, "does not exist"),
     ],
 )
+@pytest.mark.heavy
 def test_a_mistake_is_refused_before_the_agent_is_loaded(out, arguments, words, tmp_path, require):
     require("imageio_ffmpeg")
     (tmp_path / "file").touch()
