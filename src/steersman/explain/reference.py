@@ -44,7 +44,9 @@ def _entry(name: str, thing: Any) -> Entry:
     constructors = [_function(name, each, source) for each in methods if each.name == "__init__"]
     lines += [line for each in constructors for line in each.signature.split("\n")]
     fields = [child for child in node.body if isinstance(child, ast.AnnAssign)]
-    lines += [ast.unparse(field) for field in fields if ast.unparse(field.target) not in options]
+    lines += [
+        ast.unparse(field) for field in fields if (own := ast.unparse(field.target)) not in options and own[0] != "_"
+    ]
     return Entry(name, "\n    ".join(lines), ast.get_docstring(node) or "", tuple(public), tuple(options.values()))
 
 

@@ -49,6 +49,9 @@ class PrioritizedReplayBuffer:
     "uniform", "sequential", or a function `(stored: range, batch_size, rng)` that returns indices from `stored`.
     """
 
+    _last_drawn: int
+    _top: float
+
     def __init__(
         self,
         capacity: int,
@@ -224,8 +227,8 @@ class PrioritizedReplayBuffer:
         """Forgets every step and priority. Indices and the schedule of `beta` start again from 0."""
         self._trees = host_trees.empty(self._capacity, with_min=self._options["normalize"] == "buffer")
         self._added: int = 0
-        self._last_drawn: int = -1
-        self._top: float = 0.0  # the priority of new steps, unknown until the first update; any constant will do
+        self._last_drawn = -1
+        self._top = 0.0  # the priority of new steps, unknown until the first update; any constant will do
         self._ring: tuple[np.ndarray, ...] = ()
         self._frames: Frames | None = None
         self._extras: dict[str, tuple[Field, np.ndarray]] = {}
