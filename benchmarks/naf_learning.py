@@ -71,6 +71,10 @@ def steering_scores(case, agents, lax=False):
     return [*[spread(lax_shots)] * lax, *cells, f"{steps.mean():.2f}", f"{solved.mean():.1%}"]
 
 
+def recent_returns(case, agents):
+    return [spread([agent.summary()["recent_return"] for agent in agents], 0)]
+
+
 def tuned(label, task, env):
     return Case(f"{task}, {label}", "per-naf2", env, SHOTS[task], {"preset": "steering"})
 
@@ -105,6 +109,7 @@ SUITES = {
         ("Lax shots", *COLUMNS),
         partial(steering_scores, lax=True),
     ),
+    "pendulum": ([Case("pendulum", "per-naf2", "Pendulum-v1", 20_000)], ("Last 20 returns",), recent_returns),
 }
 
 if __name__ == "__main__":
