@@ -156,7 +156,8 @@ def _completed(case: Case, compared: list[str]) -> Case:
         raise UsageError(f"steps must be a multiple of num_envs={copies}, since the copies step together.")
     if recipe.settings.loop == "compiled" and recipe.source.task is None:
         raise UsageError("loop='compiled' needs a pure-JAX task. Leave loop out.")
-    bare = recipe_of(case._replace(task_wrappers=[], agent_wrappers=[]), seed=0)
+    wrapped = case.task_wrappers or case.agent_wrappers
+    bare = recipe_of(case._replace(task_wrappers=[], agent_wrappers=[]), seed=0) if wrapped else recipe
     assert bare.source
     resolved = case.options | settings_of(bare.settings) | {ENV + k: v for k, v in bare.source.settings().items()}
     options, levels = (
