@@ -28,8 +28,8 @@ def squared(error: Array) -> Array:
 
 def huber(error: Array, kappa: ScalarLike = 1.0) -> Array:
     """½ error² within ±κ and linear beyond, so that the gradient is the error clipped to ±κ."""
-    inside = jnp.minimum(jnp.abs(error), kappa)  # alg: huber
-    return 0.5 * inside**2 + kappa * (jnp.abs(error) - inside)  # alg: huber
+    slope = stop_gradient(jnp.clip(error, -kappa, kappa))  # alg: huber
+    return slope * (error - 0.5 * slope)  # alg: huber
 
 
 def cross_entropy(logits: Float[Array, " atoms"], target: Float[Array, " atoms"]) -> Scalar:

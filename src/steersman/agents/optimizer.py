@@ -62,18 +62,18 @@ class Optimizer(Node):
 
     def init(self, params: Any) -> Trained:
         weights = Weights.pack(params)
-        return Trained(weights, self.rule.init(weights.vector), jnp.float32(0) if self._keep_loss else None)
+        return Trained(weights, self.rule.init(weights.arrays), jnp.float32(0) if self._keep_loss else None)
 
     def descend(self, loss: Loss, trained: Trained, clock: Clock) -> tuple[Trained, Scalar, Any]:
         """One step down `loss(params) -> (value, details)`. Returns the new weights, and the old value and details."""
         weights, moments, _ = trained
         with_slope = jax.value_and_grad(lambda w: loss(w.params), has_aux=True)  # alg: gradient
         (old_loss, details), slope = with_slope(weights)  # alg: gradient
-        excess = jnp.sqrt(slope.vector @ slope.vector) / self.max_grad_norm  # alg: clip
+        excess = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(slope))) / self.max_grad_norm  # alg: clip
         too_long = (self.max_grad_norm > 0) & (excess > 1)  # alg: clip
-        gradient = slope.vector * jnp.where(too_long, 1 / excess, 1)  # alg: clip
+        gradient = optax.tree.scale(jnp.where(too_long, 1 / excess, 1), slope.arrays)  # alg: clip
         direction, moments = self.rule.update(gradient, moments)  # alg: adam
-        weights = weights.replace(vector=weights.vector - self.step_size(clock) * direction)  # alg: adam
+        weights = weights.moved(self.step_size(clock), direction)  # alg: adam
         return Trained(weights, moments, old_loss if self._keep_loss else None), old_loss, details
 
     def step_size(self, clock: Clock) -> Scalar | float:

@@ -9,6 +9,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
+LARGE = 2**18  # weights; to copy more than these out of the vector costs more than their own operations do
+
 
 class Weights(struct.PyTreeNode):
     """Adam, clipping and target updates then cost one operation each, not one per layer: that halves the compile."""
@@ -16,14 +18,30 @@ class Weights(struct.PyTreeNode):
     vector: Float[Array, " weights"]
     layout: Any = struct.field(pytree_node=False)
     shapes: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+    large: tuple[Array, ...] = ()  # the arrays that stay out of the vector
 
     @classmethod
     def pack(cls, params: Any) -> Self:
         arrays, layout = jax.tree.flatten(params)
-        return cls(jnp.concatenate([array.ravel() for array in arrays]), layout, tuple(a.shape for a in arrays))
+        small = [array.ravel() for array in arrays if array.size <= LARGE]
+        large = tuple(array for array in arrays if array.size > LARGE)
+        return cls(jnp.concatenate(small or [jnp.zeros(0)]), layout, tuple(array.shape for array in arrays), large)
 
     @property
     def params(self) -> Any:
         """The tree of arrays that was packed."""
-        parts = jnp.split(self.vector, np.cumsum([math.prod(shape) for shape in self.shapes])[:-1])
+        sizes = [math.prod(shape) for shape in self.shapes]
+        small = iter(jnp.split(self.vector, np.cumsum([size for size in sizes if size <= LARGE], dtype=int)[:-1]))
+        large = iter(self.large)
+        parts = [next(small if size <= LARGE else large) for size in sizes]
         return jax.tree.unflatten(self.layout, map(jnp.reshape, parts, self.shapes))
+
+    @property
+    def arrays(self) -> Any:
+        """What an optimiser moves: the vector, with the large arrays if there are any."""
+        return (self.vector, *self.large) if self.large else self.vector
+
+    def moved(self, step_size: Any, direction: Any) -> Self:
+        """Against a `direction` that is shaped like `arrays`."""
+        vector, *large = jax.tree.leaves(jax.tree.map(lambda w, d: w - step_size * d, self.arrays, direction))
+        return self.replace(vector=vector, large=tuple(large))
