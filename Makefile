@@ -34,7 +34,7 @@ $(BIN)/pip:
 
 .venv/installed-core: EXTRAS :=
 .venv/installed-dev: EXTRAS := [dev,dopamine,study]
-.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,bench,box2d,browser,dask,mujoco,slurm,video]
+.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,bench,box2d,browser,dask,dmc,epics,mujoco,onnx,slurm,torch,video]
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".$(EXTRAS)"
 	touch $@

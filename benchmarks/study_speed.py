@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 SCALING = 'agents = "per-naf2"\ntasks = "awake"\npreset = "published-awake"\nfirst_seed = 100\n'
-RUNS = 80
+RUNS = 160
 
 
 def measured(*arguments):

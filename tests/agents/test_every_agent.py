@@ -24,7 +24,8 @@ OWN = {
     "qr-dqn": {"atoms": 4, "double": True, "prioritized": True, "anneal_steps": 2000, "epsilon": 0.3},
     "iqn": {"cosines": 4, "dueling": True, "n_step": 2, "anneal_steps": 2000, "epsilon": 0.3},
 }
-CASES = [(name, kind) for name in AGENTS for kind in defaults(name).algorithm.handles]
+LEARNERS = [name for name, entry in AGENTS.items() if entry.source.startswith("steersman.agents.")]
+CASES = [(name, kind) for name in LEARNERS for kind in defaults(name).algorithm.handles]
 
 
 def new(name, kind, **options):

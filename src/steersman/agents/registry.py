@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from steersman.agents.controllers import CONTROLLERS
 from steersman.errors import UsageError
 
 
@@ -44,6 +45,7 @@ AGENTS: dict[str, AgentEntry] = {
     "qr-dqn": _entry("qr_dqn:QR_DQN", "q-learning", "DQN that learns the return's quantiles"),
     "iqn": _entry("iqn:IQN", "q-learning", "DQN that learns the return's quantile function"),
     "rainbow": _entry("c51:C51", "q-learning", "C51 with double, dueling, noisy, 3 steps and priorities", _RAINBOW),
+    **{name: AgentEntry(*entry) for name, entry in CONTROLLERS.items()},
 }
 
 
@@ -51,7 +53,7 @@ def register_agent(name: str, algorithm: Any) -> None:
     """Makes an `Algorithm`, or its class, available under `name` to `Agent`, `load` and this process's commands."""
     from steersman.agents.algorithm import Algorithm
 
-    if name in AGENTS and str(AGENTS[name].source).startswith("steersman.agents."):
+    if name in AGENTS and str(AGENTS[name].source).startswith(("steersman.agents.", "steersman.control.")):
         raise UsageError(f"{name!r} is a built-in agent. Choose another name.")
     kind = algorithm if isinstance(algorithm, type) else type(algorithm)
     if not issubclass(kind, Algorithm):

@@ -11,6 +11,7 @@ from steersman.cli.dopamine import dopamine
 from steersman.cli.evaluate import evaluate
 from steersman.cli.explain import explain
 from steersman.cli.listing import list_all
+from steersman.cli.optics import optics
 from steersman.cli.report import report
 from steersman.cli.site import site
 from steersman.cli.sweep import sweep
@@ -29,6 +30,7 @@ app.command()(train)
 app.command()(evaluate)
 app.command("list")(list_all)
 app.command()(watch)
+app.command()(optics)
 app.command()(sweep)
 app.command()(report)
 app.command()(dopamine)
