@@ -16,6 +16,7 @@ import tomli_w
 from steersman.errors import UsageError
 from steersman.files import LOCK, PARTIAL, lock_folder, read_toml, replacing, write_text
 from steersman.training import checkpoint
+from steersman.training.collectors.plain_pickle import numbered
 from steersman.training.episodes import COLUMNS
 
 KEPT_CHECKPOINTS = 2
@@ -101,11 +102,17 @@ class RunFolder:
 
 
 def find_checkpoint(path: Path) -> Path:
-    """The file at `path`, or the newest checkpoint of the run folder there."""
+    """The file at `path`, or the newest checkpoint of the run folder or Dopamine `base_dir` there."""
     if path.is_file():
         return path
-    if checkpoints := RunFolder(path).checkpoints():
+    folder = path / "checkpoints"
+    if checkpoints := RunFolder(path).checkpoints() or list(numbered(folder, "agent.", ".safetensors").values()):
         return checkpoints[-1]
+    if numbered(folder, "sentinel_checkpoint_complete."):
+        raise UsageError(
+            f"{path} holds the checkpoints of Dopamine itself or of an agent of your own, which only their own code "
+            "can load. Train a built-in agent with steersman dopamine."
+        )
     problem = "holds no checkpoint" if path.exists() else "does not exist"
     raise UsageError(f"{path} {problem}. Give a saved agent or a run folder.")
 

@@ -7,7 +7,6 @@ from steersman.envs.source import Source
 from steersman.errors import UsageError
 from steersman.training import checkpoint
 from steersman.training.agent import Agent, agent_of
-from steersman.training.collectors.plain_pickle import numbered
 from steersman.training.recipe import Recipe
 from steersman.training.run_folder import find_checkpoint
 from steersman.training.trees import from_arrays
@@ -30,17 +29,11 @@ def load_policy(path: Path) -> Agent:
 def open_saved(path: Path) -> tuple[Agent, Source | None]:
     """`path` is a saved agent, a run folder, a Dopamine `base_dir`, or one of the checkpoints in that."""
     base_dir = path.parent.parent if path.is_file() and path.parent.name == "checkpoints" else path
-    iterations = list(numbered(path / "checkpoints", "agent.", ".safetensors").values())
-    if not iterations and numbered(path / "checkpoints", "sentinel_checkpoint_complete."):
-        raise UsageError(
-            f"{path} holds the checkpoints of Dopamine itself or of an agent of your own, which only their own code "
-            "can play. Train a built-in agent with steersman dopamine."
-        )
     if (record := base_dir / "experiment.json").is_file() and b'"use_ppo_preprocessing": true' in record.read_bytes():
         raise UsageError(
             f"{base_dir} learnt through use_ppo_preprocessing, which only its runner repeats. See its logs."
         )
-    agent = load_policy(iterations[-1] if iterations else path)
+    agent = load_policy(path)
     if not (described := base_dir / "environment.json").is_file():
         return agent, agent._recipe.source
     try:
