@@ -42,20 +42,20 @@ def published(cache, tmp_path, monkeypatch):
 
 
 def test_the_measured_table_has_the_published_figures(linac4_data):
-    matrix, monitors, _ = linac4.response("x")
+    matrix, monitors, *_ = linac4.response("x")
     assert matrix.shape == (16, 16)
     assert matrix[0, 0] == pytest.approx(-0.24708, abs=1e-5)
     assert np.linalg.norm(matrix) == pytest.approx(5.660, abs=1e-3)
     assert np.sum(np.linalg.svd(matrix).S < 0.005) == 3
-    assert (monitors[0], monitors[-1]) == ("L4D.303", "L4T.0237")
-    assert linac4.response("y").monitors == monitors
+    assert (monitors[0], monitors[-1]) == ("L4D.BPM.303-H-ST/Samples", "L4T.BPUSE.0237-H-ST/Samples")
+    assert linac4.response("y").monitors == tuple(name.replace("-H-", "-V-") for name in monitors)
 
 
 def test_the_table_is_fetched_once(published):
     published.write_bytes(MADE_UP)
-    np.testing.assert_array_equal(linac4.response("x").matrix, NUMBERS[1:17, :16])
+    np.testing.assert_array_equal(linac4.response("x").values, NUMBERS[1:17, :16])
     published.unlink()
-    np.testing.assert_array_equal(linac4.response("y").matrix, NUMBERS[18:, 16:])
+    np.testing.assert_array_equal(linac4.response("y").values, NUMBERS[18:, 16:])
 
 
 @pytest.mark.parametrize(("content", "cause"), [(b"<html>Sign in</html>", "wrong SHA-256"), (None, "HTTPError")])
@@ -72,7 +72,7 @@ def test_offline_the_advice_says_which_file_to_put_where_and_works(cache):
         linac4.response("x")
     assert all(part in str(refusal.value) for part in (linac4.URL, str(cache), "STEERSMAN_DATA"))
     (cache / "linac4_rm.pcl").write_bytes(MADE_UP)
-    assert linac4.response("x").monitors[0] == "L4X.1"
+    assert linac4.response("x").monitors[0] == "L4X.BPM.1-H-ST/Samples"
 
 
 def test_a_silent_server_is_given_up(cache, monkeypatch):

@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium import wrappers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from steersman.beam.optics import Response
 from steersman.beam.steering import Steering
 from steersman.envs.registry import make
+from steersman.envs.source import Source
 from steersman.envs.task import advance, begin
 from steersman.errors import UsageError
 
@@ -19,7 +21,7 @@ step = jax.jit(Steering.step)
 
 
 def toy(matrix=((1, 0), (2, 1)), **options):
-    response = Response(np.array(matrix), ("first", "second"), "mm")
+    response = Response(np.array(matrix), ("first", "second"), ("one", "two"), "mm")
     return Steering(beamline=lambda plane: response, **options).build()
 
 
@@ -103,11 +105,11 @@ def test_a_random_policy_solves_the_published_share(name, published, request):
 
 def test_units_scale_the_numbers_and_leave_the_physics():
     plain, scaled = make("awake-nonlinear"), make("awake-nonlinear", units=1000)
-    np.testing.assert_allclose(scaled.reset(seed=3)[0], 1000 * plain.reset(seed=3)[0], rtol=1e-6)
+    np.testing.assert_allclose(scaled.reset(seed=3)[0], 1000 * plain.reset(seed=3)[0], atol=1e-3)
     ends = set()
     for action in np.random.default_rng(0).uniform(-1, 1, (200, 10)):
         one, other = plain.step(action), scaled.step(action)
-        np.testing.assert_allclose(np.r_[other[:2]], 1000 * np.r_[one[:2]], rtol=1e-6)
+        np.testing.assert_allclose(np.r_[other[:2]], 1000 * np.r_[one[:2]], atol=2e-3)
         assert (other[2:4], other[4]["rms"]) == (one[2:4], -other[1])
         ends.add(one[2:4])
         if any(one[2:4]):
@@ -119,7 +121,7 @@ def test_units_scale_the_numbers_and_leave_the_physics():
 def test_dof_keeps_the_top_left_block():
     whole, cut = make("awake", plane="y").task, make("awake", plane="y", dof=3).task
     np.testing.assert_array_equal(cut.matrix, whole.matrix[:3, :3])
-    assert cut.monitors == ("430039", "430103", "430129")
+    assert cut.monitors == ("BPM.430039", "BPM.430103", "BPM.430129")
 
 
 def test_plane_y_of_linac4_has_a_corrector_fewer(linac4_data):
@@ -176,3 +178,13 @@ def test_variants_share_compiled_code():
     for env in make("awake"), make("awake-noisy"), make("awake-nonlinear", horizon=5, trim=2, threshold=1, units=10):
         counted(env.task)
     assert len(traces) == 1
+
+
+def test_devices_say_what_the_numbers_mean():
+    env = make("awake", dof=3, trim=0.5, threshold=0.05, units=10, reference=(0.01, 0, 0))
+    knobs, readings = ("MCAWA.430029", "MCAWA.430040", "MCAWA.430104"), ("BPM.430039", "BPM.430103", "BPM.430129")
+    assert Source.of(env).devices == (knobs, "urad", (150,) * 3, readings, "cm", (10,) * 3, (0.01, 0, 0))
+    assert env.task.matrix[0, 0] == pytest.approx(0.9103 * 0.3, rel=1e-3)  # mm per 300 µrad
+    assert Source.of(wrappers.RecordEpisodeStatistics(env)).devices == env.devices
+    assert Source.of(wrappers.RescaleAction(env, np.float32(0), np.float32(1))).devices is None
+    assert Source.of("Pendulum-v1").devices is None

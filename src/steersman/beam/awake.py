@@ -32,13 +32,12 @@ MONITORS = {
     "BPM.412349": (34.764, 0.650588, 29.012, 1.598805),
     "BPM.412351": (12.941, 0.659195, 9.8551, 1.609605),
 }
-KICK = 300e-6  # rad per unit setting
-CM_PER_M = 100
+KICK = 300.0  # µrad per unit setting
+CM_PER_MICRON = 1e-4
 
 
 def response(plane: Plane) -> Response:
-    """Readings in cm per 300 µrad of kick."""
     columns = slice(0, 2) if plane == "x" else slice(2, 4)
     monitors, correctors = (Optics(*np.array(list(table.values())).T[columns]) for table in (MONITORS, CORRECTORS))
-    names = tuple(name.removeprefix("BPM.") for name in MONITORS)
-    return Response(KICK * CM_PER_M * line_response(monitors, correctors), names, "cm")
+    values = CM_PER_MICRON * line_response(monitors, correctors)
+    return Response(values, tuple(MONITORS), tuple(CORRECTORS), "cm", "urad")

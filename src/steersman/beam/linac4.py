@@ -6,7 +6,6 @@ The table is published under the MIT licence at github.com/MathPhysSim/linac4-rl
 import hashlib
 import io
 import os
-import re
 from pathlib import Path
 
 import platformdirs
@@ -30,8 +29,7 @@ def response(plane: Plane) -> Response:
     import pandas as pd
 
     block = pd.read_pickle(io.BytesIO(content)).iloc[BLOCKS[plane]]
-    names = tuple(re.sub(r"\.BP[A-Z]+|-[HV]-ST/Samples", "", name) for name in block.index)
-    return Response(block.to_numpy(float), names, "arb. units")
+    return Response(block.to_numpy(float), tuple(block.index), tuple(block.columns))
 
 
 def verified_bytes() -> bytes:

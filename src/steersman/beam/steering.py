@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pydantic import Field
 
 from steersman.beam.optics import Plane, Response
-from steersman.envs.task import Outcome, Task
+from steersman.envs.task import Devices, Outcome, Task
 from steersman.errors import UsageError
 from steersman.options import Count, NonNegative, Positive, Real, option
 
@@ -38,6 +38,7 @@ class Steering(Task):
     beamline: Callable[[Plane], Response] = struct.field(pytree_node=False, kw_only=True)
     start: Literal["normal", "uniform"] = struct.field(pytree_node=False, default="normal")
     spread: float = 1.0  # of the settings at the start: a standard deviation, or a half-width
+    setting: float = struct.field(pytree_node=False, default=1.0)  # what u = 1 is, in the unit of the correctors
 
     plane: Plane = option("x", "the plane to steer in")
     dof: Count | Literal["all"] = option("all", "keep only this many of the first monitors and correctors")
@@ -50,10 +51,13 @@ class Steering(Task):
     units: Annotated[Real, Field(ge=1e-9, le=1e9)] = option(1.0, "factor on the readings and the reward")
 
     # Filled in by build().
-    matrix: Any = None
-    target: Any = None  # the reference as an array
+    matrix: Any = None  # the observation per unit of u
+    scale: Any = None  # the observation per unit of each reading
+    target: Any = None  # the reference, scaled likewise
     monitors: tuple[str, ...] = struct.field(pytree_node=False, default=())
-    base_unit: str = struct.field(pytree_node=False, default="")
+    correctors: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    reading_unit: str = struct.field(pytree_node=False, default="")
+    knob_unit: str = struct.field(pytree_node=False, default="")
 
     @property
     def observation_space(self) -> Box:
@@ -66,7 +70,8 @@ class Steering(Task):
     @property
     def unit(self) -> str:
         """The unit of the observations, such as "cm", or "0.001 cm" with `units=1000`."""
-        return self.base_unit if self.units == 1 else f"{1 / self.units:g} {self.base_unit}"
+        base = self.reading_unit or "arb. units"
+        return base if self.units == 1 else f"{1 / self.units:g} {base}"
 
     @property
     def goal(self) -> float:
@@ -74,21 +79,14 @@ class Steering(Task):
         return self.threshold * self.units
 
     def build(self) -> Self:
-        matrix, monitors, unit = self.beamline(self.plane)
-        if self.dof != "all":
-            if self.dof > min(matrix.shape):
-                raise UsageError(f"dof cannot be {self.dof}: plane {self.plane} allows at most {min(matrix.shape)}.")
-            matrix, monitors = matrix[: self.dof, : self.dof], monitors[: self.dof]
-        if self.reference and len(self.reference) != len(monitors):
-            raise UsageError(
-                f"reference needs one value for each of the {len(monitors)} monitors, but has {len(self.reference)}."
-            )
-        target = np.array(self.reference or np.zeros(len(monitors)), np.float32)
-        built = self.replace(matrix=matrix.astype(np.float32), target=target, monitors=monitors, base_unit=unit)
-        if self.reference:
-            built._check_reference()
-        built._check_starts()
-        return built
+        response = self._kept(self.beamline(self.plane))
+        return self._on(response, np.ones(len(response.monitors)))
+
+    def devices(self) -> Devices:
+        steps = (float(self.trim) * self.setting,) * len(self.correctors)
+        scale = tuple(np.asarray(self.scale).tolist())
+        reference = tuple(map(float, self.reference)) or (0.0,) * len(self.monitors)
+        return Devices(self.correctors, self.knob_unit, steps, self.monitors, self.reading_unit, scale, reference)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Settings, Orbit]:
         monitors, correctors = self.matrix.shape
@@ -107,16 +105,44 @@ class Steering(Task):
             lambda drawn: draw(drawn[0]),
             (0, jnp.zeros(correctors), jnp.zeros(monitors)),
         )
-        return settings, self.units * orbit
+        return settings, orbit
 
     def step(self, key: PRNGKeyArray, state: Settings, action: Settings) -> tuple[Settings, Outcome]:
         settings = state + self.trim * jnp.clip(action, -1, 1)
         orbit = self._orbit(settings, jax.random.normal(key, self.target.shape))
         rms = _rms(orbit)
-        solved = rms < self.threshold
-        lost = ~solved & (abs(orbit).max() > LOSS_LIMIT * self.threshold)
-        info = {"is_success": solved, "beam_lost": lost, "rms": self.units * rms}
-        return settings, Outcome(self.units * orbit, -self.units * rms, terminated=solved, truncated=lost, info=info)
+        solved = rms < self.goal
+        lost = ~solved & (abs(orbit).max() > LOSS_LIMIT * self.goal)
+        info = {"is_success": solved, "beam_lost": lost, "rms": rms}
+        return settings, Outcome(orbit, -rms, terminated=solved, truncated=lost, info=info)
+
+    def _kept(self, response: Response) -> Response:
+        if self.dof == "all":
+            return response
+        if self.dof > (most := min(response.values.shape)):
+            raise UsageError(f"dof cannot be {self.dof}: these monitors and correctors allow at most {most}.")
+        return response.part(range(self.dof), range(self.dof))
+
+    def _on(self, response: Response, weights: np.ndarray) -> Self:
+        """The task on that beamline, if it can be played."""
+        if self.reference and len(self.reference) != len(weights):
+            raise UsageError(
+                f"reference needs one value for each of the {len(weights)} monitors, but has {len(self.reference)}."
+            )
+        scale = self.units * weights
+        built = self.replace(
+            matrix=(scale[:, None] * self.setting * response.values).astype(np.float32),
+            scale=scale.astype(np.float32),
+            target=(scale * np.array(self.reference or 0)).astype(np.float32),
+            monitors=response.monitors,
+            correctors=response.correctors,
+            reading_unit=response.reading_unit,
+            knob_unit=response.knob_unit,
+        )
+        if self.reference:
+            built._check_reference()
+        built._check_starts()
+        return built
 
     # These three take NumPy arrays and batches too, so that build() checks the real rules without compiling.
 
@@ -124,10 +150,10 @@ class Steering(Task):
         return settings + self.nonlinearity * settings * abs(settings)
 
     def _orbit(self, settings: Any, jitter: Any) -> Any:
-        return self._kicks(settings) @ self.matrix.T + self.noise * jitter - self.target
+        return self._kicks(settings) @ self.matrix.T + self.scale * self.noise * jitter - self.target
 
     def _is_start(self, orbit: Any) -> Any:
-        return (_rms(orbit) >= self.threshold) & (abs(orbit).max(-1) <= START_LIMIT * self.threshold)
+        return (_rms(orbit) >= self.goal) & (abs(orbit).max(-1) <= START_LIMIT * self.goal)
 
     def _check_reference(self) -> None:
         from scipy.optimize import lsq_linear
@@ -135,7 +161,7 @@ class Steering(Task):
         # Bounded, because a nearly singular matrix reaches any orbit with settings that no episode could dial in.
         reach = self._kicks(self.spread + self.trim * self.horizon)
         nearest = lsq_linear(self.matrix.astype(float), self.target.astype(float), (-reach, reach), method="bvls")
-        if (miss := _rms(nearest.fun)) >= self.threshold:
+        if (miss := _rms(nearest.fun) / self.units) >= self.threshold:
             raise UsageError(
                 f"The correctors cannot reach this reference within an episode: the nearest orbit is {miss:.3g} off "
                 f"(RMS), and the threshold is {self.threshold:g}. Choose a smaller reference or a larger threshold."
@@ -149,7 +175,7 @@ class Steering(Task):
         orbits = self._orbit(settings, rng.normal(size=(draws, monitors)))
         if self._is_start(orbits).mean() >= RAREST_START:
             return
-        typical = np.median(_rms(orbits))
+        typical = np.median(_rms(orbits)) / self.units
         if typical < self.threshold:
             problem, fix = "is solved already", "Lower the threshold"
         else:

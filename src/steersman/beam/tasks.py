@@ -3,7 +3,9 @@
 from steersman.beam import awake, linac4
 from steersman.beam.steering import Steering
 
-AWAKE = Steering(beamline=awake.response, start="normal", spread=1.0, trim=1.0, threshold=0.2, horizon=40)
+AWAKE = Steering(
+    beamline=awake.response, setting=awake.KICK, start="normal", spread=1.0, trim=1.0, threshold=0.2, horizon=40
+)
 AWAKE_NOISY = AWAKE.replace(noise=0.06)
 AWAKE_NONLINEAR = AWAKE.replace(noise=0.01, nonlinearity=0.25)
 

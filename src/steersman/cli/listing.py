@@ -11,7 +11,7 @@ from typer import Argument
 from steersman.agents.registry import AGENTS, add_installed_agents
 from steersman.cli.display import show_table
 from steersman.envs.atari import Preprocessing, is_atari
-from steersman.envs.registry import TASKS, default_task
+from steersman.envs.registry import TASKS, default_task, is_task
 from steersman.errors import unknown
 from steersman.files import read_toml
 from steersman.presets import all_presets
@@ -25,7 +25,7 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
     if name is None:
         show_table("Agents", ((name, entry.summary) for name, entry in AGENTS.items()))
         show_table(
-            "Tasks (any Gymnasium id works too, and Atari games such as ALE/Pong-v5)",
+            "Tasks (or a Twiss file or matrix such as line.tfs, a Gymnasium id, or an Atari game such as ALE/Pong-v5)",
             ((name, entry.summary) for name, entry in TASKS.items()),
         )
         show_table("Presets", ((name, preset["summary"]) for name, preset in presets.items()))
@@ -37,7 +37,7 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
         _show_options(f"Options of {name}, with their defaults (--set NAME=VALUE)", defaults(name), AGENTS[name].fixed)
     elif is_atari(name):
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", Preprocessing(), {})
-    elif name in TASKS:
+    elif is_task(name):
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", default_task(name), {})
     elif name in presets and name not in all_studies():
         print(presets[name]["summary"], end="\n\n")

@@ -1,6 +1,77 @@
-"""`steersman optics`."""
+"""`steersman optics`"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+from typer import Argument, Option
+
+from steersman.errors import UsageError
+
+Globs = list[str] | None
 
 
-def optics() -> None:
+def optics(
+    file: Annotated[Path, Argument(help="A MAD-X or PTC Twiss table, or a matrix in CSV or .npy.")],
+    plane: Annotated[str, Option(metavar="x|y|xy", help="Of a Twiss table.", show_default="x")] = "auto",
+    ring: Annotated[bool, Option("--ring", help="The Twiss table is a ring's, not a line's.")] = False,
+    monitors: Annotated[Globs, Option(metavar="GLOB", help="Their names; !GLOB leaves some out.")] = None,
+    correctors: Annotated[Globs, Option(metavar="GLOB", help="Their names; !GLOB leaves some out.")] = None,
+    dead: Annotated[Globs, Option(metavar="GLOB", help="Monitors to leave out.")] = None,
+    momentum: Annotated[Path | None, Option(help="For a linac: a CSV file of S and the momentum there.")] = None,
+    transpose: Annotated[bool, Option("--transpose", help="The matrix has its correctors down.")] = False,
+    reading_unit: Annotated[str, Option(help="Such as um.", show_default="mm, or the file's")] = "",
+    knob_unit: Annotated[str, Option(help="Such as urad or A.", show_default="mrad, or the file's")] = "",
+    out: Annotated[Path | None, Option(help="A .csv file for the matrix; a .png beside it gets the plot.")] = None,
+) -> None:
     """Turn a Twiss file or a measured matrix into a labelled response matrix."""
-    raise NotImplementedError
+    if out and out.suffix.lower() != ".csv":
+        raise UsageError(f"--out {out} does not end in .csv. The matrix is written as CSV, so name it so.")
+    if out and any(given and given.resolve() == out.resolve() for given in (file, momentum)):
+        raise UsageError(f"--out {out} would overwrite its own input. Choose another name.")
+
+    import numpy as np
+
+    from steersman.beam.matrices import read_matrix, write_matrix
+
+    globs = {"monitors": monitors, "correctors": correctors, "dead": dead}
+    response = read_matrix(
+        file,
+        plane=plane,
+        ring=ring,
+        momentum=momentum or (),
+        transpose=transpose,
+        reading_unit=reading_unit,
+        knob_unit=knob_unit,
+        **{name: ",".join(given) for name, given in globs.items() if given},
+    )
+    show_selection(Console(), response.monitors, response.correctors)
+    values, singular = response.values, np.linalg.svd(response.values, compute_uv=False)
+    print(
+        f"Response: {len(values)} × {values.shape[1]}, in {response.unit}; first entry {values[0, 0]:.4g}, "
+        f"norm {np.linalg.norm(values):,.5g}, singular values from {singular[0]:.4g} to {singular[-1]:.3g}"
+    )
+    if not out:
+        print("To keep the matrix and its plot, add --out R.csv", file=sys.stderr)
+        return
+
+    from steersman.plots.response import plot_response
+
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_matrix(out, response)
+        plot_response(out.with_suffix(".png"), values, response.monitors, response.correctors, response.unit, file.name)
+    except OSError as error:
+        raise UsageError(f"Cannot write {out} and its plot: {error.strerror}. Choose another place.") from None
+    print(f"Wrote {out} and {out.with_suffix('.png')}")
+
+
+def show_selection(console: Console, monitors: Sequence[str], correctors: Sequence[str]) -> None:
+    """Every name, since a keyword also catches screens and septa."""
+    for kind, names in ("monitor", monitors), ("corrector", correctors):
+        console.print(Text(f"{len(names)} {kind}{'s' * (len(names) > 1)}", "bold"))
+        console.print(Padding(Text("  ".join(names)), (0, 0, 0, 2), expand=False))

@@ -7,22 +7,24 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+from rich.console import Console
 from typer import Argument, Option
 
 from steersman.cli.assignments import gather
 from steersman.cli.display import show_summary
-from steersman.envs.registry import TASKS
+from steersman.cli.optics import show_selection
+from steersman.envs.registry import names_file
 from steersman.errors import UsageError
 from steersman.training.collectors import find_collectors
-
-STEPS_ELSEWHERE = 100_000  # the budget for an environment that is not built in
 
 
 def train(
     agent: Annotated[str | None, Argument(help="See `steersman list`.", show_default="per-naf2")] = None,
-    env: Annotated[str | None, Argument(help="A built-in task or a Gymnasium id.", show_default="awake")] = None,
+    env: Annotated[
+        str | None, Argument(help="A built-in task, a Gymnasium id, a Twiss file or a matrix.", show_default="awake")
+    ] = None,
     steps: Annotated[int | None, Option(help="The total; raise it to extend a run.", show_default="the task's")] = None,
     seed: Annotated[int | None, Option(help="Decides every random number.", show_default="0")] = None,
     out: Annotated[Path | None, Option(help="The run folder.", show_default="a new one under runs/")] = None,
@@ -53,19 +55,20 @@ def train(
 
     from steersman.envs.source import Source
     from steersman.options import Whole, checked
-    from steersman.training.agent import Agent, resume
+    from steersman.training.agent import Agent, Seed, resume
     from steersman.training.run_folder import RunFolder
     from steersman.training.settings import check_names, wants_host
 
     name = checked("agent", agent or run.get("agent", "per-naf2"), str)
     check_names(name, options)
     env = checked("env", env or run.get("env", "awake"), str)
-    source = Source.named(env, env_options, host=wants_host(options))
-    budget = TASKS[source.name].steps if source.name in TASKS else STEPS_ELSEWHERE
-    steps = checked("steps", run.get("steps", budget) if steps is None else steps, Whole)
-    seed = run.get("seed", 0) if seed is None else seed
+    seed = checked("seed", run.get("seed", 0) if seed is None else seed, Seed)
+    source = Source.named(env, env_options, host=wants_host(options)).for_run(seed)
+    steps = checked("steps", run.get("steps", source.steps) if steps is None else steps, Whole)
     learner = Agent(name, source, seed=seed, preset=preset or run.get("preset"), **options)
-    out = out or _new_folder(f"{name}-{source.name}")
+    if names_file(env):
+        _show_beamline(source.task)
+    out = out or _new_folder(f"{name}-{Path(env).name if names_file(env) else source.name}")
     resume(learner, out)
     if learner.steps > steps:
         raise UsageError(f"{out} has {learner.steps} steps already, more than {steps}. Raise --steps to extend it.")
@@ -85,6 +88,15 @@ def train(
         print(f"Stopped, and saved at step {saved}. To resume, repeat the command with --out {where}", file=sys.stderr)
         raise
     show_summary(json.loads((out / "summary.json").read_text("utf-8")), out)
+
+
+def _show_beamline(task: Any) -> None:
+    show_selection(Console(stderr=True), task.monitors, task.correctors)
+    reading, knob = (f" {unit}".rstrip() for unit in (task.reading_unit, task.knob_unit))
+    print(
+        f"threshold {task.threshold:g}{reading}, spread {task.spread:g}{knob}, trim {task.trim:g}{knob}",
+        file=sys.stderr,
+    )
 
 
 def _new_folder(label: str) -> Path:

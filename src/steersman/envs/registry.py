@@ -1,7 +1,10 @@
-"""The built-in tasks, by name. Listing them does not import JAX."""
+"""The built-in tasks by name, and the tasks that users' files describe. Listing them does not import JAX."""
 
 import functools
+import os
 import pkgutil
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
@@ -33,6 +36,11 @@ TASKS: dict[str, TaskEntry] = {
         "steersman.beam.tasks:LINAC4", "Steer CERN's LINAC4, from its measured response", "steering", 1500
     ),
     "linac4-noisy": TaskEntry("steersman.beam.tasks:LINAC4_NOISY", "LINAC4 with noisy monitors", "steering", 1500),
+    "ares": TaskEntry("steersman.beam.ares:ARES", "Place and focus the beam of DESY's ARES on a screen", None, 20_000),
+    "fel": TaskEntry("steersman.beam.fel:FEL", "Tune four mirrors for a free-electron laser's intensity", None, 2000),
+    "fel-drifting": TaskEntry(
+        "steersman.beam.fel:DRIFTING_FEL", "The FEL with noise, and an optimum that moves between runs", None, 2000
+    ),
     "Pendulum-v1": TaskEntry(
         "steersman.envs.pendulum:PENDULUM", "Swing a pendulum up and hold it there", "pendulum", 20_000
     ),
@@ -41,19 +49,38 @@ TASKS: dict[str, TaskEntry] = {
     "MountainCar-v0": TaskEntry("steersman.envs.classic:MOUNTAIN_CAR", "Rock a car out of a valley", None, 200_000),
     "catch": TaskEntry("steersman.envs.catch:CATCH", "Catch a falling ball, from 10 × 10 pixels", None, 20_000),
 }
+FILE_PRESET = "steering"
+
+
+def steps_for_file(correctors: int) -> int:
+    return max(600, 100 * correctors)
+
+
+def names_file(name: str) -> bool:
+    """Whether `name` stands for a Twiss table or a measured matrix: it ends in a suffix, or there is such a file."""
+    if name in TASKS or name in gymnasium.registry:
+        return False
+    return bool(re.search(r"\.[A-Za-z]\w*$", name)) or os.path.isfile(name)  # noqa: PTH113 (never raises)
+
+
+def is_task(name: str) -> bool:
+    return name in TASKS or names_file(name)
 
 
 def default_task(name: str) -> "Task":
     """The task with its default options. It is not built, so no data has been loaded."""
+    if names_file(name):
+        return pkgutil.resolve_name("steersman.beam.file_task:FileSteering")(path=name)
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     return pkgutil.resolve_name(TASKS[name].source)
 
 
-def make(name: str, /, **options: Any) -> gymnasium.Env:
-    """A built-in task or an Atari game as a Gymnasium environment, such as `make("awake", plane="y")`."""
+def make(name: str | Path, /, **options: Any) -> gymnasium.Env:
+    """A built-in task, a beamline's file or an Atari game as a Gymnasium environment: `make("awake", plane="y")`."""
     from steersman.envs.atari import is_atari, make_game
 
+    name = str(name)
     if is_atari(name):
         return make_game(name, **options)
 

@@ -3,18 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 from gymnasium import wrappers
 
 from steersman.envs.atari import AtariEnv, is_atari
-from steersman.envs.registry import TASKS, make
-from steersman.envs.task import Task, check_task
+from steersman.envs.registry import FILE_PRESET, TASKS, default_task, is_task, make, names_file, steps_for_file
+from steersman.envs.task import Devices, Task, check_task
 from steersman.envs.task_env import TaskEnv
 from steersman.errors import UsageError, unknown
-from steersman.options import plain_fields, settings_of
+from steersman.options import options_of, plain_fields, settings_of
 
+STEPS_ELSEWHERE = 100_000  # the budget for an environment that is not built in
 FORGETFUL = (
     wrappers.TimeLimit,
     wrappers.OrderEnforcing,
@@ -40,13 +42,13 @@ class Source:
         """`host` prefers Gymnasium's own environment to a pure-JAX task of the same name."""
         if isinstance(env, cls):
             return env
-        if isinstance(env, str):
-            return cls.named(env, {}, host=host)
+        if isinstance(env, str | Path):
+            return cls.named(str(env), {}, host=host)
         if isinstance(env, Task):
             env = TaskEnv(check_task(env.build()))
         if isinstance(env, TaskEnv):
             factory = functools.partial(TaskEnv, env.task, env.name)
-            source = cls(env.name, _settings(env), factory, by_name=env.name in TASKS)
+            source = cls(env.name, _settings(env), factory, by_name=is_task(env.name))
         elif isinstance(env, AtariEnv):
             source = cls.named(env.name, _settings(env))
         elif isinstance(env, gymnasium.Env):
@@ -68,10 +70,18 @@ class Source:
     def named(cls, name: str, options: Mapping[str, Any], *, host: bool = False) -> Self:
         """Makes nothing yet, so that an agent loads where its environment's data or package is missing."""
         name = name.removeprefix("steersman/")
-        built_in = is_atari(name) or (name in TASKS and not (host and name in gymnasium.registry))
+        built_in = is_atari(name) or (is_task(name) and not (host and name in gymnasium.registry))
         return cls(
             name, options, functools.partial(make if built_in else _gymnasium_make, name, **options), True, not built_in
         )
+
+    def for_run(self, seed: int) -> Self:
+        """The environment of the run with this `seed`. That matters to a task that was named without its `run_seed`."""
+        if self.made or "run_seed" in self.options or self.name not in TASKS:
+            return self
+        if "run_seed" not in options_of(default_task(self.name)):
+            return self
+        return self.named(self.name, {**self.options, "run_seed": seed % 2**31})
 
     @functools.cached_property
     def env(self) -> gymnasium.Env:
@@ -98,7 +108,24 @@ class Source:
     def preset(self) -> str | None:
         if isinstance(self.env.unwrapped, AtariEnv):
             return "atari"
+        if names_file(self.name):
+            return FILE_PRESET
         return TASKS[self.name].preset if self.name in TASKS else None
+
+    @property
+    def steps(self) -> int:
+        """The budget that suits it."""
+        if names_file(self.name) and self.devices:
+            return steps_for_file(len(self.devices.knobs))
+        return TASKS[self.name].steps if self.name in TASKS else STEPS_ELSEWHERE
+
+    @property
+    def devices(self) -> Devices | None:
+        """What the numbers mean on a machine, if the environment says so and no wrapper changes them."""
+        changing = (gymnasium.ObservationWrapper, gymnasium.ActionWrapper, wrappers.FrameStackObservation)
+        if any(isinstance(wrapper, changing) for wrapper in _wrappers(self.env)):
+            return None
+        return found if isinstance(found := getattr(self.env.unwrapped, "devices", None), Devices) else None
 
     def settings(self) -> dict[str, Any]:
         """The options, with a task's defaults filled in once it has been made."""
@@ -122,7 +149,7 @@ def _wrappers(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
 def _settings(env: TaskEnv | AtariEnv) -> dict[str, Any]:
     if isinstance(env, AtariEnv):
         return settings_of(env.preprocessing)
-    return settings_of(env.task) if env.name in TASKS else plain_fields(env.task)
+    return settings_of(env.task) if is_task(env.name) else plain_fields(env.task)
 
 
 def _identify(env: gymnasium.Env) -> tuple[str, dict[str, Any]]:

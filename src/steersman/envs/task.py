@@ -23,6 +23,22 @@ class Outcome(NamedTuple):
     info: dict[str, ArrayLike] = {}  # noqa: RUF012 (never changed in place)
 
 
+class Devices(NamedTuple):
+    """What a policy's numbers mean on a machine.
+
+    An action a moves knob j by a·step[j]. Observation i is (reading i − reference[i])·reading_scale[i].
+    A unit is "" where it is unknown.
+    """
+
+    knobs: tuple[str, ...]
+    knob_unit: str
+    step: tuple[float, ...]
+    readings: tuple[str, ...]
+    reading_unit: str
+    reading_scale: tuple[float, ...]
+    reference: tuple[float, ...]
+
+
 class Task(Node):
     """An environment made of pure functions, so that the whole training loop compiles.
 
@@ -43,6 +59,10 @@ class Task(Node):
     def build(self) -> Self:
         """Called once the options are set: the place to check them together and to load data."""
         return self
+
+    def devices(self) -> Devices | None:
+        """The knobs and readings of the machine that this task stands for, if it steers one."""
+        return None
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Any]:
         """The hidden state and the observation at the start of an episode."""

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pydantic import Field
 
-from steersman.envs.task import Episode, Task, advance, begin
+from steersman.envs.task import Devices, Episode, Task, advance, begin
 from steersman.errors import UsageError
 from steersman.options import checked
 
@@ -36,6 +36,10 @@ class TaskEnv(gymnasium.Env):
     @property
     def task(self) -> Task:
         return self._task
+
+    @property
+    def devices(self) -> Devices | None:
+        return self._task.devices()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if options:

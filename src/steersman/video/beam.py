@@ -40,7 +40,7 @@ class Orbit(Panel):
         if len(monitors) != count:
             raise UsageError(f"The orbit has {count} readings, but {len(monitors)} monitors are named.")
         reach = 1.2 * max(abs(self._orbits).max(), threshold or 0) or 1
-        canvas.heading(axes, {"x": "Horizontal orbit", "y": "Vertical orbit"}[task.plane] if task else "Orbit")
+        canvas.heading(axes, {"x": "Horizontal orbit", "y": "Vertical orbit"}.get(task.plane if task else "", "Orbit"))
         axes.set(xlim=(-0.5, count - 0.5), ylim=(-reach, reach))
         axes.set_ylabel(f"Offset from the reference{_bracketed(self._in_unit)}", color=canvas.INK, parse_math=False)
         axes.set_xlabel("Monitor", color=canvas.GREY, size=9)

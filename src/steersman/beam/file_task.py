@@ -1,0 +1,157 @@
+"""The steering task on a user's own beamline, from a Twiss table or a measured matrix."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, PRNGKeyArray
+from pydantic import Field
+
+from steersman.beam import names, user_files
+from steersman.beam.matrices import METRES, Selection, read_table
+from steersman.beam.optics import Response
+from steersman.beam.steering import Orbit, Settings, Steering
+from steersman.envs.task import Outcome
+from steersman.errors import UsageError
+from steersman.options import NonNegative, Positive, Real, option
+
+USUAL_THRESHOLD = 1e-3  # m
+# A typical start is at most so many thresholds off: its RMS, and its worst reading, which must stay under 10.
+START_RMS, START_PEAK = 3, 8
+
+PerMonitor = tuple[Real, ...] | dict[str, Real] | Path
+Auto = Positive | Literal["auto"]
+Relative = Annotated[NonNegative, Field(le=0.5)]
+State = tuple[Settings, dict[str, Array]]  # with the fields in which the episode's machine differs from the model
+
+
+class FileSteering(Steering):
+    """`build` writes out what the options leave open, so that a run's settings say all but what is in the file."""
+
+    path: str = struct.field(pytree_node=False, kw_only=True)
+    beamline: Any = struct.field(pytree_node=False, default=None)
+    selection: Selection = struct.field(pytree_node=False, default=Selection())
+
+    reference: PerMonitor = option((), "the orbit to steer to: a list, a table by name, or a CSV file")  # type: ignore[assignment]
+    weights: PerMonitor = option((), "a factor on each reading: a list, a table by name, or a CSV file")
+    threshold: Auto = option("auto", "the RMS below which an episode is solved", traced=True)  # type: ignore[assignment]
+    spread: Auto = option("auto", "standard deviation of the settings at the start", traced=True)  # type: ignore[assignment]
+    trim: Auto = option("auto", "the change of a setting at a full action", traced=True)  # type: ignore[assignment]
+
+    corrector_gain_error: Relative = option(0.0, "relative standard deviation, drawn for each episode")
+    monitor_gain_error: Relative = option(0.0, "relative standard deviation, drawn for each episode")
+    monitor_offset: NonNegative = option(0.0, "standard deviation, drawn for each episode")
+    optics_error: Relative = option(0.0, "RMS β-beat for each episode; in a measured matrix, the error of each entry")
+    checksum: str = option("", "that the file must have; a run records it, so as to notice a changed file")
+
+    # Filled in by build().
+    lenses: Any = None
+    randomised: bool = struct.field(pytree_node=False, default=False)
+
+    def build(self) -> Self:
+        path, selection = Path(self.path).expanduser(), self.selection.with_profile()
+        content = user_files.read_bytes(path)
+        checksum = f"sha256:{hashlib.sha256(content).hexdigest()[:16]}"
+        if self.checksum not in ("", checksum):
+            raise UsageError(
+                f"{path} has changed since these settings were recorded. Put the old file back, "
+                """or use it as it is now, with --set 'env.checksum=""'."""
+            )
+        response = selection.read(path, content)
+        kept = self._kept(response)
+        weights = _per_monitor("weights", self.weights, kept.monitors, 1)
+        if weights and min(weights) <= 0:
+            raise UsageError(f"weights must be positive, but one is {min(weights):g}. List that monitor as dead.")
+        scale = np.array(weights or np.ones(len(kept.monitors)))
+        reference = _per_monitor("reference", self.reference, kept.monitors, 0)
+        task = self.replace(
+            selection=selection,
+            plane="" if response.lenses is None else selection.plane.replace("auto", "x"),
+            checksum=checksum,
+            reference=reference,
+            weights=weights,
+            randomised=any(
+                (self.corrector_gain_error, self.monitor_gain_error, self.monitor_offset, self.optics_error)
+            ),
+        )
+        if self.optics_error and kept.lenses is not None:
+            task = task.replace(lenses=(scale[:, None] * kept.lenses / scale).astype(np.float32))
+        return task._sized(kept, scale)._on(kept, scale)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[State, Orbit]:  # type: ignore[override]
+        machine_key, key = jax.random.split(key)
+        machine = self._draw_machine(machine_key) if self.randomised else {}
+        settings, orbit = Steering.reset(self.replace(**machine), key)
+        return (settings, machine), orbit
+
+    def step(self, key: PRNGKeyArray, state: State, action: Settings) -> tuple[State, Outcome]:  # type: ignore[override]
+        settings, machine = state
+        settings, outcome = Steering.step(self.replace(**machine), key, settings, action)
+        return (settings, machine), outcome
+
+    def _draw_machine(self, key: PRNGKeyArray) -> dict[str, Array]:
+        monitors, correctors = self.matrix.shape
+        device_key, optics_key = jax.random.split(key)
+        normal = jax.random.normal(device_key, (3 * monitors + correctors,))
+        offsets, gains, focusing, kicks = jnp.split(normal, monitors * np.arange(1, 4))
+        if self.lenses is None:
+            matrix = self.matrix * (1 + self.optics_error * jax.random.normal(optics_key, self.matrix.shape))
+        else:
+            matrix = jnp.linalg.solve(jnp.eye(monitors) + self.optics_error * self.lenses * focusing, self.matrix)
+        # Log-normal, so that no device changes its polarity.
+        matrix *= jnp.exp(self.monitor_gain_error * gains[:, None] + self.corrector_gain_error * kicks)
+        return {"matrix": matrix, "target": self.target - self.scale * self.monitor_offset * offsets}
+
+    def _sized(self, response: Response, weights: np.ndarray) -> Self:
+        """With those of threshold, spread and trim that are "auto" following from the others and the matrix."""
+        matrix = weights[:, None] * response.values
+        given = {name: value for name in ("threshold", "spread", "trim") if (value := getattr(self, name)) != "auto"}
+        orbits = np.random.default_rng(0).normal(size=(200, matrix.shape[1])) @ matrix.T
+        rms, peak = np.median(np.sqrt(np.mean(orbits**2, axis=1))), np.median(abs(orbits).max(axis=1))
+        per_spread = max(rms / START_RMS, peak / START_PEAK)
+        if not per_spread:
+            raise UsageError("None of these correctors moves any of these monitors. Raise dof.")
+        if spread := given.get("spread", given.get("trim") if "threshold" not in given else None):
+            usual = per_spread * spread
+        else:
+            usual = USUAL_THRESHOLD / METRES[unit] if (unit := response.reading_unit) in METRES else per_spread
+        blur = np.hypot(self.noise, self.monitor_offset) * np.sqrt(np.mean(weights**2))
+        furthest = abs(weights * np.array(self.reference or 0)).max()
+        threshold = given.get("threshold", _rounded(max(usual, 2 * blur, 2 * furthest / START_PEAK)))
+        spread = given.get("spread", _rounded(threshold / per_spread))
+        return self.replace(threshold=threshold, spread=spread, trim=given.get("trim", spread))
+
+
+def _per_monitor(option: str, given: Any, monitors: tuple[str, ...], default: float) -> tuple[float, ...]:
+    """One value for each monitor, or none at all."""
+    if isinstance(given, dict):
+        values = np.full(len(monitors), float(default))
+        for pattern, value in given.items():
+            values[names.matching(option, [pattern], monitors, "chosen monitors")] = value
+        return tuple(values.tolist())
+    if isinstance(given, Path):
+        given = _from_file(option, given, monitors)
+    if given and len(given) != len(monitors):
+        raise UsageError(f"{option} needs one value for each of the {len(monitors)} monitors, but has {len(given)}.")
+    return given
+
+
+def _from_file(option: str, path: Path, monitors: tuple[str, ...]) -> tuple[float, ...]:
+    table = read_table(path, labelled=True)
+    if table.values.shape[1] != 1:
+        raise UsageError(f"{option} needs a name and one value on each line of {path}, but it has more columns.")
+    keys = [name.upper() for name in table.rows or monitors]
+    if not table.rows and len(table.values) != len(monitors):
+        return tuple(table.values[:, 0].tolist())
+    known = dict(zip(keys, table.values[:, 0].tolist(), strict=True))
+    if missing := [name for name in monitors if not np.isfinite(known.get(name.upper(), np.nan))]:
+        raise UsageError(f"{path} has no {option} for {names.listed(missing)}. Add that, or list the monitor as dead.")
+    return tuple(known[name.upper()] for name in monitors)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -1,0 +1,206 @@
+"""Response matrices from users' files: Twiss tables, and measured matrices in CSV or `.npy`. Needs no JAX."""
+
+import dataclasses
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from steersman.beam import names, user_files
+from steersman.beam.optics import Optics, Plane, Response, line_response, ring_response
+from steersman.beam.tables import Table, format_table, parse_table
+from steersman.beam.twiss import Twiss, is_twiss, parse_twiss
+from steersman.errors import UsageError
+from steersman.files import write_text
+from steersman.options import Positive, Real, checked, configure, option
+
+__all__ = ["Response", "read_matrix", "write_matrix"]
+
+METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9}
+RADIANS = {"rad": 1.0, "mrad": 1e-3, "urad": 1e-6}
+STATED_UNITS = re.compile(r"(?:^|[(\[])\s*([^()\[\]/\s]+)\s*/\s*([^()\[\]/\s]+)\s*(?:$|[)\]])")
+
+
+def _ascii(unit: str) -> str:
+    return re.sub("[µμ]", "u", unit)
+
+
+def _patterns(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return [str(each) for each in given]
+    return [each.strip() for each in str(given).split(",")]
+
+
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns)]
+Unit = Annotated[str, Field(pattern=r"^[^()\[\]/\s]*$"), AfterValidator(_ascii)]
+Profile = tuple[tuple[Real, Positive], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """What to take from a file."""
+
+    plane: Literal["auto", "x", "y", "xy"] = option("auto", "the plane of a Twiss table, or xy for both; auto is x")
+    ring: bool = option(False, "whether a Twiss table is a ring's")
+    momentum: Profile | Path = option((), "a linac's momentum: pairs [S, p], or a CSV file of them")
+    monitors: Patterns = option((), "patterns for their names, such as BPM*; empty is all, and !NAME leaves one out")
+    correctors: Patterns = option((), "patterns for their names")
+    dead: Patterns = option((), "monitors to leave out")
+    transpose: bool = option(False, "whether a measured matrix has its correctors down and its monitors across")
+    reading_unit: Unit = option("", "of the monitors; empty is mm for a Twiss table, else what the file states")
+    knob_unit: Unit = option("", "of the correctors; empty is mrad for a Twiss table, else what the file states")
+
+    def with_profile(self) -> "Selection":
+        """With a `momentum` that names a file replaced by the file's pairs."""
+        if not isinstance(path := self.momentum, Path):
+            return self
+        pairs = read_table(path, labelled=False).values
+        return dataclasses.replace(self, momentum=checked("momentum", pairs, Profile, f" ({path} needs S and p)"))
+
+    def read(self, path: Path, content: bytes) -> Response:
+        if content.startswith(np.lib.format.MAGIC_PREFIX):
+            response = self._measured(path, _array(path, content))
+        elif is_twiss(text := user_files.decode(path, content)):
+            response = self._computed(parse_twiss(path, text))
+        else:
+            response = self._measured(path, parse_table(path, text))
+        if not 1e-12 < (largest := abs(response.values).max()) < 1e12:
+            raise UsageError(
+                f"The largest response in {path} is {largest:g}, but must lie between 1e-12 and 1e12. "
+                "Check the file, the choice of devices and the units."
+            )
+        return response
+
+    def _computed(self, twiss: Twiss) -> Response:
+        from scipy.linalg import block_diag
+
+        self._refuse(twiss.path, "a Twiss table", transpose="Leave it out")
+        if self.ring:
+            self._refuse(twiss.path, "read as a ring", momentum="Leave one of them out")
+        planes: list[Any] = list(self.plane.replace("auto", "x"))
+        lines = {}
+        for kind in ("monitors", "correctors"):
+            found = [(plane, *device) for plane in planes for device in twiss.devices(kind, plane).items()]
+            whose = f"{kind} of {twiss.path} in plane {' or '.join(planes)}"
+            found = [found[at] for at in self._chosen(kind, [name for _, name, _ in found], whose)]
+            user_files.check_count(twiss.path, len(found), kind)
+            lines[kind] = {plane: {name: line for of, name, line in found if of == plane} for plane in planes}
+        parts = [self._plane(twiss, plane, lines["monitors"][plane], lines["correctors"][plane]) for plane in planes]
+        twiss.doubt_kind(self.ring)
+        if len(parts) > 1:
+            monitors, correctors = (
+                tuple(
+                    f"{name}:{plane}" for plane, part in zip(planes, parts, strict=True) for name in getattr(part, kind)
+                )
+                for kind in lines
+            )
+            values, lenses = block_diag(*(p.values for p in parts)), block_diag(*(p.lenses for p in parts))
+            parts = [Response(values, monitors, correctors, "mm", "mrad", lenses)]
+        return self._converted(twiss.path, parts[0])
+
+    def _plane(self, twiss: Twiss, plane: Plane, monitors: dict[str, int], correctors: dict[str, int]) -> Response:
+        profile: Any = self.with_profile().momentum
+        if any(np.diff([place for place, _ in profile]) <= 0):
+            raise UsageError("momentum needs pairs [S, p] with S rising. Put them in order, with each S once.")
+        optics = twiss.optics(plane, [*monitors.values(), *correctors.values()], profile)
+        read = Optics(*(column[: len(monitors)] for column in map(np.asarray, optics)))
+        if self.ring:
+            tune = twiss.tune(plane)
+            whole, beat = ring_response(read, optics, tune), 1 / max(2 * abs(np.sin(2 * np.pi * tune)), 0.1)
+        else:
+            whole, beat = line_response(read, optics), 1
+        among, values = np.hsplit(whole, [len(monitors)])
+        # A line's monitors before the first corrector, and its correctors after the last monitor, are of no use.
+        rows, columns = (np.flatnonzero(values.any(axis)).tolist() for axis in (1, 0))
+        if not rows:
+            raise UsageError(f"No chosen monitor of {twiss.path} is downstream of a chosen corrector in plane {plane}.")
+        lenses = among / (read.beta * beat * np.sqrt(len(rows) / 2))
+        return Response(values, tuple(monitors), tuple(correctors), "mm", "mrad", lenses).part(rows, columns)
+
+    def _measured(self, path: Path, table: Table) -> Response:
+        fix = "Leave it out"
+        self._refuse(path, "a matrix", plane="Choose a plane by its monitors and correctors", ring=fix, momentum=fix)
+        values, down, across = (table.values.T, table.columns, table.rows) if self.transpose else table[:3]
+        monitors = down or tuple(f"M{row + 1}" for row in range(values.shape[0]))
+        correctors = across or tuple(f"C{column + 1}" for column in range(values.shape[1]))
+        for kind, devices in ("monitors", monitors), ("correctors", correctors):
+            user_files.check_count(path, len(devices), kind)
+        if not self.transpose and re.match(r"correctors?\b", table.corner, re.IGNORECASE):
+            raise UsageError(f"The first column of {path} is headed {table.corner!r}, not monitor. Set transpose.")
+        rows = self._chosen("monitors", monitors, f"monitors of {path}")
+        columns = self._chosen("correctors", correctors, f"correctors of {path}")
+        if (blank := [row for row in rows if np.isnan(values[row]).all()]) and blank != rows:
+            dead = names.listed([monitors[row] for row in blank])
+            warnings.warn(f"{path} has no numbers for {dead}: left out as dead.", stacklevel=2)
+            rows = [row for row in rows if row not in blank]
+        response = Response(values, monitors, correctors, *_stated_units(table.corner)).part(rows, columns)
+        for row, column in np.argwhere(~np.isfinite(response.values))[:1]:
+            raise UsageError(
+                f"{path} has no finite number for monitor {response.monitors[row]} and corrector "
+                f"{response.correctors[column]}: it is empty, NaN or infinite. Fill it in, or list the monitor as dead."
+            )
+        return self._converted(path, response)
+
+    def _chosen(self, kind: str, devices: Sequence[str], whose: str) -> list[int]:
+        dead = self.dead if kind == "monitors" else ()
+        names.matching("dead", dead, devices, whose)
+        return names.chosen(kind, [*getattr(self, kind), *(f"!{pattern}" for pattern in dead)], devices, whose)
+
+    def _converted(self, path: Path, response: Response) -> Response:
+        """In the units asked for. Where the file states none, those only say what its numbers are."""
+        for name, sizes, power in ("reading_unit", METRES, 1), ("knob_unit", RADIANS, -1):
+            stated, wanted = getattr(response, name), getattr(self, name)
+            if stated and wanted and stated != wanted:
+                if not {stated, wanted} <= sizes.keys():
+                    fix = f"Choose one of {', '.join(sizes)}" if stated in sizes else "Leave it out"
+                    raise UsageError(
+                        f"{name} cannot be {wanted}: {path} gives {stated}, with no way to convert. {fix}."
+                    )
+                response = response._replace(values=response.values * (sizes[stated] / sizes[wanted]) ** power)
+            response = response._replace(**{name: wanted or stated})
+        return response
+
+    def _refuse(self, path: Path, kind: str, **fixes: str) -> None:
+        for name, fix in fixes.items():
+            if getattr(self, name) != getattr(Selection, name):
+                raise UsageError(f"{name} has no effect on {path}, which is {kind}. {fix}.")
+
+
+def read_matrix(path: Path | str, **options: Any) -> Response:
+    """The response matrix of a Twiss table or a measured one. The `options` are those of `steersman optics`."""
+    selection = configure(Selection(), options, "read_matrix")
+    return selection.read(Path(path), user_files.read_bytes(Path(path)))
+
+
+def write_matrix(path: Path | str, response: Response) -> None:
+    """As a CSV with the monitors down, the correctors across and the units in the corner."""
+    corner = f"monitor ({response.unit})"
+    write_text(Path(path), format_table(Table(response.values, response.monitors, response.correctors, corner)))
+
+
+def read_table(path: Path, labelled: bool) -> Table:
+    return parse_table(path, user_files.decode(path, user_files.read_bytes(path)), labelled)
+
+
+def _stated_units(corner: str) -> tuple[str, str]:
+    """From "monitor (mm/A)" or "mm/A", but not from "monitor/corrector"."""
+    found = STATED_UNITS.search(_ascii(corner))
+    if not found or (found[0] == _ascii(corner) and found[0][0] not in "([" and found[1] not in METRES):
+        return "", ""
+    return found[1].strip("?"), found[2].strip("?")
+
+
+def _array(path: Path, content: bytes) -> Table:
+    try:
+        values = np.load(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        problem = "holds a pickle, which can run code" if "pickle" in str(error) else f"is damaged ({error})"
+        raise UsageError(f"{path} {problem}. Save a plain array of numbers.") from None
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "iuf":
+        raise UsageError(f"{path} holds {values.dtype} of shape {values.shape}. Save real numbers on two axes.")
+    return Table(values.astype(float))

@@ -1,0 +1,35 @@
+"""Choosing devices by name."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+
+from steersman.errors import UsageError
+
+
+def matching(option: str, patterns: Sequence[str], names: Sequence[str], kind: str) -> list[int]:
+    """The places of the `names` that are or match any of the shell `patterns`, in any case. Each must match some."""
+    found: set[int] = set()
+    for pattern in patterns:
+        wanted = re.compile(fnmatch.translate(pattern), re.IGNORECASE)
+        places = [names.index(pattern)] if pattern in names else [at for at, n in enumerate(names) if wanted.match(n)]
+        if not places:
+            raise UsageError(
+                f"{option}: {pattern!r} matches none of the {kind}, which are {listed(names)}. "
+                "A pattern must match a whole name; * stands for any letters."
+            )
+        found.update(places)
+    return sorted(found)
+
+
+def chosen(option: str, patterns: Sequence[str], names: Sequence[str], kind: str) -> list[int]:
+    """Like `matching`, but no pattern means all, and one that begins with ! leaves names out."""
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
+    unwanted = set(matching(option, [pattern[1:] for pattern in patterns if pattern.startswith("!")], names, kind))
+    if places := [at for at in matching(option, wanted, names, kind) if at not in unwanted]:
+        return places
+    raise UsageError(f"{option} leaves none of the {kind}. Leave fewer out.")
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names if len(names) <= most else [*names[: most - 2], "…", names[-1]])
