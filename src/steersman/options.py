@@ -65,6 +65,11 @@ def detail(default: T, meaning: str) -> T:
     return option(default, meaning, traced=False)
 
 
+def sealed(part: T) -> T:
+    """Declares a part whose options users are not offered, because they would have no effect."""
+    return dataclasses.field(default=part, metadata={"sealed": True})
+
+
 class Option(NamedTuple):
     """One option, with the value that it has in some object."""
 
@@ -170,7 +175,7 @@ def _walk(whole: Any) -> Iterator[Option]:
             notes = (field.metadata[note] for note in ("meaning", "only_if", "changeable"))
             dormant = field.name.startswith("_") and value == field.default
             yield Option._make((field.name, value, field.type, *notes, dormant))
-        elif dataclasses.is_dataclass(value):
+        elif dataclasses.is_dataclass(value) and "sealed" not in field.metadata:
             yield from _walk(value)
 
 
@@ -180,6 +185,6 @@ def _replace(whole: Any, values: Mapping[str, Any]) -> Any:
         value = getattr(whole, field.name)
         if "meaning" in field.metadata:
             changes[field.name] = values.get(field.name, value)
-        elif dataclasses.is_dataclass(value):
+        elif dataclasses.is_dataclass(value) and "sealed" not in field.metadata:
             changes[field.name] = _replace(value, values)
     return dataclasses.replace(whole, **changes)

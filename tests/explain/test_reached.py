@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import tomllib
+from unittest import mock
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from steersman.explain.course import PACKAGE, load_course
 from steersman.explain.source import LOOPS
 from steersman.training import compiled_loop, settings
 from steersman.training.learner import Learner
+from steersman.training.recipe import Recipe
 
 PAGES = load_course()
 TASKS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
@@ -37,14 +39,19 @@ def lines_run():
 
 def traced_lines(agent, options):
     """Tracing the compiled loop runs every line of Python that training would, and compiles nothing."""
-    algorithm = settings.resolve(agent, {}, options).algorithm
-    with lines_run() as lines:
-        for kind in algorithm.handles:
-            task = Source.of(TASKS[kind], host=False).task
-            fitted = settings.fit(agent, algorithm, task.observation_space, task.action_space, TASKS[kind])
+    resolved = settings.resolve(agent, {}, options)
+    with lines_run() as lines, mock.patch("jax.pure_callback", call_at_once):
+        for kind in resolved.algorithm.handles:
+            task = (source := Source.of(TASKS[kind], host=False)).task
+            fitted = Recipe(agent, 0, "", resolved, task.observation_space, task.action_space, source).algorithm()
             # Each call of this makes a new function, for which JAX has no trace in its caches.
             jax.eval_shape(lambda *inputs: train(*inputs), Learner(fitted, np.uint32(0)), task, np.zeros(1, np.uint32))
     return lines
+
+
+def call_at_once(function, result, *arguments, vmap_method):
+    """Runs a callback, which tracing would pass over, on arguments that are all ones."""
+    return function(*(np.ones(np.shape(argument), jax.typeof(argument).dtype) for argument in arguments))
 
 
 def train(learner, task, seeds):

@@ -2,4 +2,8 @@
 
 from typing import Any
 
-CONTROLLERS: dict[str, tuple[Any, ...]] = {}
+CONTROLLERS: dict[str, tuple[Any, ...]] = {
+    "svd": ("steersman.control.svd:SVD", "correctors", "Inverts a given or measured response matrix"),
+    "response": ("steersman.control.response:Response", "correctors", "Fits the response matrix while it steers"),
+    "cobyla": ("steersman.control.cobyla:COBYLA", "correctors", "SciPy's search, afresh in every episode"),
+}

@@ -13,11 +13,11 @@ from steersman.envs import spaces
 from steersman.envs.source import Source
 from steersman.errors import UsageError
 from steersman.options import Count, Whole, checked, settings_of
-from steersman.replay.replay import Replay
 from steersman.training import checkpoint, queries, settings
 from steersman.training.checkpoint import Checkpoint
 from steersman.training.collectors import Collectors, find_collectors
 from steersman.training.collectors.recorder import Recorder
+from steersman.training.informed import Simulating
 from steersman.training.queries import Query
 from steersman.training.recipe import Recipe
 from steersman.training.reporting import draw_pictures, progress_shown, summarize, write_scores
@@ -49,16 +49,16 @@ class Agent:
         **options: Any,
     ) -> None:
         settings.check_names(name, options)
-        source = None if env is None else Source.of(env, host=settings.wants_host(options))
+        seed = checked("seed", seed, Seed)
+        source = None if env is None else Source.of(env, host=settings.wants_host(options)).for_run(seed)
         if source and observation_space is None and action_space is None:
             observation_space, action_space = source.env.observation_space, source.env.action_space
         elif source or observation_space is None or action_space is None:
             raise UsageError("Give either an environment, or both observation_space and action_space.")
         preset = settings.choose_preset(name, preset, source.preset if source else None)
         resolved = settings.resolve(name, settings.starting_values(name, preset, observation_space, options), options)
-        self._set_up(
-            Recipe(name, checked("seed", seed, Seed), preset, resolved, observation_space, action_space, source)
-        )
+        devices = source.devices if source else None
+        self._set_up(Recipe(name, seed, preset, resolved, observation_space, action_space, source, devices))
         if source:
             self._trainer.checked_source()
 
@@ -115,6 +115,7 @@ class Agent:
             if count % (copies := self._session.copies):
                 raise UsageError(f"{name} must be a multiple of num_envs={copies}, since the copies step together.")
         source, self._acted = self._trainer.checked_source(), False
+        self._begin_learning()
         shown = progress_shown(self._session.log, total, self._recipe.title, progress_bar)
         if out is None:
             with shown as show:
@@ -132,6 +133,17 @@ class Agent:
                 evaluation = self._trainer.closing_evaluation(eval_episodes)
                 write_scores(folder, self.summary(), evaluation, recorder)
             draw_pictures(folder, self._recipe.title, self.summary(), self.episodes, evaluation, source.task)
+        return self
+
+    def warm_start(self, source: "Agent | Path | str", steps: int | None = None) -> Self:
+        """Starts from a shot log, from `steps` shots that another agent steers, or from a trained one of its kind.
+
+        The other agent is an object, a path, or a name. Only the shots that it steers count as this agent's steps.
+        Of a log, `steps` takes just the newest transitions.
+        """
+        from steersman.training.warm_start import warm_start  # which builds on this class
+
+        warm_start(self, source, None if steps is None else checked("steps", steps, Count))
         return self
 
     def evaluate(self, episodes: int = 25, env: Any = None) -> dict[str, float]:
@@ -204,12 +216,13 @@ class Agent:
             self.abandon_episode()
         # A reading taken afresh need not equal the last one; what is stored must be what the agent acted on.
         if session.fresh[0] or not np.array_equal(frame, session.frames[0]):
-            if not session.fresh[0] and self._recipe.settings.algorithm.needs.spans_steps:
+            if not session.fresh[0] and session.learner.algorithm.needs.spans_steps:
                 warnings.warn(
                     "act got another observation than the last next_observation, which cuts the frame stack and "
                     "multi-step returns as a time limit would. Pass the same one, or call abandon_episode first.",
                     stacklevel=2,
                 )
+            self._begin_learning()
             with deferred_signals():
                 session.begin({0: frame})
         action, self._acted = session.actions()[0], True
@@ -225,10 +238,10 @@ class Agent:
         action: Any = None,
         info: dict[str, Any] | None = None,
     ) -> None:
-        """Learns from the outcome of the last `act`. Give `action` if another one was applied."""
+        """Learns from the outcome of the last `act`. If another action was applied, give it here or in `info`."""
         if not self._acted:
             raise UsageError("observe needs an action to follow. Call act(observation) first.")
-        if action is not None and not isinstance(self._recipe.settings.algorithm.needs, Replay):
+        if action is not None and not self._session.off_policy:
             raise UsageError(
                 f"{self._recipe.agent} can learn only from the action that it drew. Leave action out: "
                 "to this agent, whatever changed it is part of the environment."
@@ -250,6 +263,12 @@ class Agent:
     def _require_discrete(self, question: str) -> None:
         if not spaces.actions_of(self.action_space).discrete:
             raise UsageError(f"{question} needs discrete actions, but these are {self.action_space}.")
+
+    def _begin_learning(self) -> None:
+        if isinstance(algorithm := self._session.learner.algorithm, Simulating):
+            algorithm.check_task(self._recipe.agent)
+        if (source := self._recipe.source) and source.made:
+            self._recipe = self._recipe._replace(devices=source.devices)
 
     def _set_up(self, recipe: Recipe, saved: Checkpoint | None = None) -> None:
         self._recipe = recipe

@@ -62,9 +62,7 @@ class HostLoop:
     def _reset(self, copies: list[int]) -> None:
         session, jobs = self._session, {}
         for copy in copies:
-            seed = int(session.seeds[copy])
-            self._histories[copy], jobs[copy] = [], methodcaller("reset", seed=seed)
-            session.seeds[copy] = (seed + session.copies) % 2**32
+            self._histories[copy], jobs[copy] = [], methodcaller("reset", seed=session.take_seed(copy))
         answers = self._copies.run(jobs)
         if not all(isinstance(answer, tuple) and len(answer) == 2 for answer in answers.values()):
             raise UsageError("The environment's reset must return (observation, info), as in Gymnasium.")

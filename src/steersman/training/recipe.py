@@ -1,5 +1,6 @@
 """All that decides a run but its length, and how that is written in checkpoints and run folders."""
 
+import contextlib
 import importlib.metadata
 import json
 import platform
@@ -12,10 +13,12 @@ from gymnasium import Space
 from steersman.agents.algorithm import Algorithm
 from steersman.envs.source import Source
 from steersman.envs.space_json import describe, rebuild
+from steersman.envs.task import Devices
 from steersman.errors import UsageError
-from steersman.options import options_of, plain_fields, settings_of
+from steersman.options import checked, options_of, plain_fields, settings_of
 from steersman.training import settings
 from steersman.training.checkpoint import FORMAT
+from steersman.training.informed import Informed, Simulating, Surroundings
 
 LIBRARIES = ("steersman", "jax", "flax", "optax", "gymnasium", "numpy")
 OWN = "your own "
@@ -29,6 +32,8 @@ class Recipe(NamedTuple):
     observation_space: Space
     action_space: Space
     source: Source | None
+    devices: Devices | None = None  # of the environment that the agent was made on, or last trained on
+    restored: bool = False  # whether it comes from a checkpoint
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any], env: Any, options: Mapping[str, Any]) -> Self:
@@ -54,15 +59,26 @@ class Recipe(NamedTuple):
         elif header["env"] and header["env"]["by_name"]:
             source = Source.named(header["env"]["name"], header["env"]["options"], host=header["env"]["gymnasium"])
         spaces = rebuild(header["observation_space"]), rebuild(header["action_space"])
-        return cls(header["agent"], header["seed"], header["preset"], resolved, *spaces, source)
+        devices = checked("devices", header.get("devices"), Devices | None)
+        return cls(header["agent"], header["seed"], header["preset"], resolved, *spaces, source, devices, True)
 
     @property
     def title(self) -> str:
         return f"{self.agent} on {self.source.name}" if self.source else self.agent
 
     def algorithm(self) -> Algorithm:
-        env_name = self.source.name if self.source else "the environment"
-        return settings.fit(self.agent, self.settings.algorithm, self.observation_space, self.action_space, env_name)
+        """Fitted to the spaces, and told what else it needs to know: see `steersman.training.informed`."""
+        source, spaces = self.source, (self.observation_space, self.action_space)
+        env_name = source.name if source else "the environment"
+        algorithm = settings.fit(self.agent, self.settings.algorithm, *spaces, env_name)
+        if isinstance(algorithm, Informed):
+            devices = source.devices if source and not self.restored else self.devices
+            return algorithm.inform(Surroundings(*spaces, devices, self.restored))
+        if isinstance(algorithm, Simulating):
+            with contextlib.suppress(UsageError) if self.restored else contextlib.nullcontext():  # it can still play
+                algorithm = algorithm.replace(task=source.task if source else None)
+                algorithm.check_task(self.agent)
+        return algorithm
 
     def names(self) -> dict[str, Any]:
         return {"agent": self.agent, "env": self.source and self.source.name, "seed": self.seed, "preset": self.preset}
@@ -76,6 +92,7 @@ class Recipe(NamedTuple):
         return {
             **self.names(),
             "env": self._env(),
+            "devices": self.devices and self.devices._asdict(),
             "options": _written(settings_of(self.settings)),
             "observation_space": describe(self.observation_space),
             "action_space": describe(self.action_space),

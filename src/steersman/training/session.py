@@ -14,6 +14,7 @@ from steersman.errors import NonFiniteError, UsageError
 from steersman.replay.pieces import Pieces
 from steersman.training.compiling import compiled, compiled_hastily, keep_compiled_code
 from steersman.training.episodes import REPORTS, EpisodeLog
+from steersman.training.informed import is_off_policy
 from steersman.training.learner import Learner, Progress
 from steersman.training.memory import LARGE_STORE, check_memory, release_freed_memory, size_of
 from steersman.training.trees import from_arrays, to_arrays
@@ -79,7 +80,8 @@ class Session:
         keep_compiled_code()
         self.observation_space, self.action_space, self.copies = observation_space, action_space, copies
         self.learner = jax.device_put(Learner(algorithm, np.uint32(seed)))  # type: ignore[arg-type]
-        self.log = EpisodeLog(copies)
+        self.log, self.off_policy = EpisodeLog(copies), is_off_policy(algorithm)
+        self.borrowed = 0  # the steps on the clock that a warm start brought, and that were not this agent's to spend
         self.frames = np.stack([spaces.blank_frame(observation_space)] * copies)  # the latest of each copy
         shapes = init.eval_shape(self.learner, self.frames)
         check_memory(shapes)
@@ -100,6 +102,7 @@ class Session:
             self.fresh, self.seeds = snapshot["session"]["fresh"].copy(), snapshot["session"]["seeds"].copy()
             self.frames = np.array(self.progress.stack)[:, -1]
             self.log.restore(snapshot["log"])
+            self.borrowed = int(self.progress.clock.steps) - self.log.steps
             self._note_saved(snapshot["progress"].get(FRAMES))
 
     def frame(self, observation: Any) -> np.ndarray:
@@ -125,6 +128,12 @@ class Session:
         reports = {name: _number(f"info[{name!r}]", info[name]) for name in REPORTS if info.get(name) is not None}
         return frame, reward, terminated, terminated or truncated, reports
 
+    def take_seed(self, copy: int) -> int:
+        """The seed of a copy's next episode."""
+        seed = int(self.seeds[copy])
+        self.seeds[copy] = (seed + self.copies) % 2**32
+        return seed
+
     def begin(self, frames: Mapping[int, np.ndarray]) -> None:
         """Starts the given copies from these frames."""
         self.frames, chosen = self.frames.copy(), np.zeros(self.copies, bool)  # JAX may still be reading the old array
@@ -143,10 +152,13 @@ class Session:
     def observe(self, answers: Sequence[Answer], applied: np.ndarray | None = None) -> None:
         """Learns from each copy's answer to its action, or to the `applied` ones. Stores nothing if any is faulty.
 
+        Those are otherwise read from `info["applied_action"]`, unless the algorithm can learn only from its own.
         A lost life ends an episode for learning, and the next starts from the same frame. The logged one goes on.
         """
         observed, rewards, terminated, ended, reports = zip(*map(self.read, answers), strict=True)
         frames = np.array(observed)
+        if applied is None and self.off_policy:
+            applied = self._reported_actions(answers)
         if applied is not None:
             self.progress = self.progress._replace(choice=self.progress.choice._replace(action=jax.device_put(applied)))
         numbers = np.array(list(zip(rewards, terminated, ended, strict=True)), np.float32)
@@ -175,7 +187,7 @@ class Session:
 
     def sound(self) -> bool:
         """Whether it is worth saving: neither diverged, nor torn by an interrupt in the middle of a step."""
-        if self.progress.loss.is_deleted() or self.progress.clock.steps != self.log.steps:
+        if self.progress.loss.is_deleted() or self.progress.clock.steps != self.log.steps + self.borrowed:
             return False
         return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((self.progress.policy, self.progress.loss)))
 
@@ -194,6 +206,16 @@ class Session:
             "session": {"fresh": self.fresh, "seeds": self.seeds},
             "log": self.log.snapshot(),
         }
+
+    def _reported_actions(self, answers: Sequence[Answer]) -> np.ndarray | None:
+        reported = [answer[4].get("applied_action") for answer in answers]
+        if all(action is None for action in reported):
+            return None
+        actions = np.array(self.progress.choice.action)
+        for copy, action in enumerate(reported):
+            if action is not None:
+                actions[copy] = spaces.from_env_action(self.action_space, action)[0]
+        return actions
 
     def _note_saved(self, frames: Any) -> None:
         if isinstance(frames, Pieces):  # whose digests are filled in as they are written

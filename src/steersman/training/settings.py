@@ -73,7 +73,7 @@ def choose_preset(agent: str, preset: str | None, suggested: str | None) -> str:
 def starting_values(agent: str, preset: str, observation_space: Space, options: Mapping[str, Any]) -> dict[str, Any]:
     """What stands before the user's `options`: the preset, and the defaults that follow from the space or from them."""
     values: dict[str, Any] = {}
-    if is_image(observation_space):
+    if is_image(observation_space) and "network" in options_of(defaults(agent)):
         values |= {"network": "nature", "observation_scaling": "none"}
         if options.get("network") != "mlp":
             values["hidden_sizes"] = (512,)

@@ -1,0 +1,57 @@
+"""What the agents that are built on a model have in common: they learn from each shot as it comes, in its own units."""
+
+from operator import itemgetter
+from typing import Any, Self
+
+import jax
+from jaxtyping import Array, PRNGKeyArray, Scalar
+
+from steersman.agents.optimizer import Optimizer
+from steersman.agents.scaling import Scaling
+from steersman.envs.spaces import is_image
+from steersman.errors import UsageError
+from steersman.networks.torso import Torso
+from steersman.options import sealed
+from steersman.replay.feed import Clock, Feed, Prepare, Step, Update
+from steersman.training.informed import Informed, Surroundings
+
+
+class EachShot(Feed):
+    """Hands every `Step` to `update` at once, without the axis of the copies."""
+
+    @property
+    def spans_steps(self) -> bool:
+        return self.frame_stack > 1
+
+    def check(self, copies: int) -> None:
+        if copies > 1:
+            raise UsageError("This agent learns from one shot after another, so num_envs must be 1. Leave it out.")
+
+    def empty(self, example: Step, prepare: Prepare) -> Step:
+        return self.add(None, example, prepare)
+
+    def restart(self, store: Step, frame: Array, fresh: Array) -> Step:
+        return store
+
+    def add(self, store: Step | None, step: Step, prepare: Prepare) -> Step:
+        return jax.tree.map(itemgetter(0), prepare(step))
+
+    def teach(
+        self, store: Step, state: Any, update: Update, prepare: Prepare, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Step, Any, Scalar]:
+        state, report = update(state, key, store, clock)
+        return store, state, report.loss
+
+
+class Controller(Informed):
+    handles = ("continuous",)
+
+    needs: EachShot = sealed(EachShot())
+    scaling: Scaling = sealed(Scaling(observation_scaling="none", scale_rewards=False))
+    torso: Torso = sealed(Torso())
+    optimizer: Optimizer = sealed(Optimizer())
+
+    def inform(self, surroundings: Surroundings) -> Self:
+        if is_image(surroundings.observation_space):
+            raise UsageError("This agent models a vector of readings, not an image. Reduce it to one, or use sac.")
+        return self

@@ -1,0 +1,134 @@
+"""Starting from more than nothing: from a shot log, from shots that another agent steers, or from a trained agent."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from steersman.agents.registry import AGENTS, add_installed_agents
+from steersman.envs.space_json import describe
+from steersman.errors import UsageError, unknown
+from steersman.options import options_of
+from steersman.training.agent import Agent, load
+from steersman.training.episodes import EpisodeLog
+from steersman.training.informed import Informed
+from steersman.training.saved import load_policy
+from steersman.training.shot_log import read_transitions
+from steersman.training.signals import deferred_signals
+
+# Options that are fixed once an agent is made, but on which what it has learnt does not depend.
+NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized", "matrix"}
+
+
+def warm_start(agent: Agent, source: Agent | Path | str, steps: int | None) -> None:
+    add_installed_agents()
+    if isinstance(source, str) and source in AGENTS:
+        if steps is None:
+            raise UsageError(f"Say for how many steps {source} is to steer: give steps, or --warm-start-steps.")
+        _check_learns_from_others(agent)
+        source = Agent(source, agent._trainer.checked_source(), seed=agent._recipe.seed)
+    elif isinstance(source, str | Path):
+        if not (path := Path(source)).exists():
+            nearest = f" {unknown('agent', str(source), AGENTS)}" if path.stem == str(source) else ""
+            raise UsageError(f"Cannot warm-start from {source}: there is no such file or folder.{nearest}")
+        if not _holds_agent(path):
+            _from_log(agent, path, steps)
+            return
+        source = load(path) if steps else load_policy(path)
+    if not isinstance(source, Agent) or source is agent:
+        raise UsageError(f"A warm start needs a shot log, or another agent, its name or its path, but got {source!r}.")
+    for kind in ("observation_space", "action_space"):
+        if describe(own := getattr(agent, kind)) != describe(other := getattr(source, kind)):
+            raise UsageError(f"The agent's {kind} is {own}, but its warm start has {other}. They must be equal.")
+    if steps:
+        _watch(agent, source, steps)
+    else:
+        _take_over(agent, source)
+
+
+def _holds_agent(path: Path) -> bool:
+    """A run folder, or a safetensors file, whose JSON header follows 8 bytes of its length."""
+    try:
+        with path.open("rb") as file:
+            return file.read(9)[7:] == b"\0{"
+    except OSError:  # which the reader of a log will explain
+        return path.is_dir()
+
+
+def _check_learns_from_others(agent: Agent) -> None:
+    name, session = agent._recipe.agent, agent._session
+    if not session.off_policy:
+        raise UsageError(f"{name} learns only from actions that it drew itself. Use an agent with replay, such as sac.")
+    if isinstance(algorithm := session.learner.algorithm, Informed) and not algorithm.keeps_lessons:
+        raise UsageError(f"With these options, {name} learns nothing from earlier shots. Leave the warm start out.")
+    if session.copies > 1:
+        raise UsageError(f"These shots come one by one, but the agent has num_envs={session.copies}. Set it to 1.")
+
+
+def _from_log(agent: Agent, path: Path, steps: int | None) -> None:
+    _check_learns_from_others(agent)
+    session, recipe = agent._session, agent._recipe
+    transitions = read_transitions(path, recipe.observation_space, recipe.action_space, recipe.devices)
+    if steps and steps > len(transitions):
+        raise UsageError(f"{path} holds {len(transitions)} transitions, fewer than {steps}. Ask for all or fewer.")
+    agent.abandon_episode()
+    own_log, session.log = session.log, EpisodeLog(copies=1)
+    try:
+        for observation, action, reward, next_observation, *ends in transitions[-(steps or 0) :]:
+            with deferred_signals():
+                if not np.array_equal(frame := session.frame(observation), session.frames[0]) or session.fresh[0]:
+                    session.begin({0: frame})
+                session.observe([(next_observation, reward, ends[0], ends[1], {})], action)
+    finally:
+        session.borrowed, session.log = session.borrowed + session.log.steps, own_log
+        session.abandon()
+
+
+def _watch(agent: Agent, guide: Agent, steps: int) -> None:
+    _check_learns_from_others(agent)
+    guide._begin_learning()
+    if guide._session.copies > 1:
+        raise UsageError(f"The agent that steers has num_envs={guide._session.copies}, and needs 1. Give another.")
+    session, env = agent._session, agent._trainer.checked_source().env
+    agent.abandon_episode()
+    guide.abandon_episode()
+    try:
+        for _ in range(steps):
+            with deferred_signals():
+                if session.fresh[0]:
+                    observation, _ = env.reset(seed=session.take_seed(0))
+                agent.act(observation)
+                action = guide.act(observation)
+                observation, reward, terminated, truncated, info = env.step(action.copy())
+                answer = (float(reward), observation, terminated, truncated)
+                agent.observe(*answer, action=info.get("applied_action", action), info=info)
+                guide.observe(*answer, info=info)
+    finally:
+        agent.abandon_episode()
+        guide.abandon_episode()
+
+
+def _take_over(agent: Agent, trained: Agent) -> None:
+    """The clock comes along, so that warm-up stays over and schedules go on."""
+    name, session, theirs = agent._recipe.agent, agent._session, trained._session.progress
+    if type(session.learner.algorithm) is not type(trained._session.learner.algorithm):
+        raise UsageError(
+            f"{name} cannot take over what {trained._recipe.agent} has learnt. "
+            "Give steps, or --warm-start-steps, and that agent steers for so long while this one learns."
+        )
+    if int(session.progress.clock.steps):
+        raise UsageError("This agent would lose what it has learnt. Take over with a new one.")
+    own, other = options_of(agent._recipe.settings), options_of(trained._recipe.settings)
+    for option in sorted((own.keys() | other.keys()) - NOT_LEARNT):
+        if option not in own or option not in other:
+            raise UsageError(f"{name} cannot take over from {trained._recipe.agent}. Use that agent.")
+        if own[option].value != other[option].value and not own[option].changeable:
+            raise UsageError(
+                f"{option} is {own[option].value!r} here, but the trained agent has {other[option].value!r}. "
+                "Give it the same value."
+            )
+    agent.abandon_episode()
+    scalers = theirs.policy.scalers._replace(running_return=session.progress.policy.scalers.running_return)
+    policy, clock = jax.tree.map(jnp.copy, (theirs.policy._replace(scalers=scalers), theirs.clock))
+    session.progress, session.borrowed = session.progress._replace(policy=policy, clock=clock), int(clock.steps)
