@@ -115,8 +115,10 @@ class FileSteering(Steering):
         per_spread = max(rms / START_RMS, peak / START_PEAK)
         if not per_spread:
             raise UsageError("None of these correctors moves any of these monitors. Raise dof.")
-        if spread := given.get("spread", given.get("trim") if "threshold" not in given else None):
-            usual = per_spread * spread
+        if given.keys() == {"trim"}:
+            given["spread"] = given["trim"]
+        if "spread" in given:
+            usual = per_spread * given["spread"]
         else:
             usual = USUAL_THRESHOLD / METRES[unit] if (unit := response.reading_unit) in METRES else per_spread
         blur = np.hypot(self.noise, self.monitor_offset) * np.sqrt(np.mean(weights**2))

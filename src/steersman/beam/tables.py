@@ -15,8 +15,11 @@ from steersman.errors import UsageError
 
 NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+QUOTED = re.compile(r'"[^"]*"')
 GAPS = {"", "nan", "-nan", "na", "n/a", "#n/a"}
 CORNER = re.compile(r"(monitors?|bpms?|correctors?|names?|index)\s*($|[(\[/\\])|$", re.IGNORECASE)
+SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|rms):?", re.IGNORECASE)
+MONITOR = re.compile(r"monitors?\s*($|[(\[])", re.IGNORECASE)
 ACTIVE = ("=", "+", "-", "@", "#", "'")  # what a spreadsheet, or this reader, would not take as the start of a name
 
 
@@ -39,7 +42,7 @@ class Row(NamedTuple):
 
     @property
     def numeric(self) -> bool:
-        return any(map(NUMBER.fullmatch, self.cells))
+        return any(NUMBER.fullmatch(cell) or cell.lower() in GAPS for cell in self.cells if cell)
 
 
 def parse_table(path: Path, text: str, labelled: bool | None = None) -> Table:
@@ -60,6 +63,8 @@ def parse_table(path: Path, text: str, labelled: bool | None = None) -> Table:
         labelled = _is_labelled(path, names, body)
     first = int(labelled and width > 1)
     values = _numbers(path, body, first, delimiter)
+    if first and SUMMARY.fullmatch(body[-1].cells[0]):
+        raise UsageError(f"Line {body[-1].line} of {path} seems to be a sum or mean of the others. Delete it.")
     down = _names(path, [(row.line, row.cells[0]) for row in body]) if first else ()
     across = _names(path, [(header.line, name) for name in names[first:]]) if header else ()
     return Table(values, down, across, names[0] if names and first else "")
@@ -73,14 +78,16 @@ def format_table(table: Table) -> str:
 
     text = io.StringIO()
     body = ([inert(name), *values] for name, values in zip(table.rows, table.values.tolist(), strict=True))
-    csv.writer(text, lineterminator="\n").writerows([[table.corner, *map(inert, table.columns)], *body])
+    confusing = re.search(r"[;\t]", "".join(table.rows + table.columns))  # as other delimiters
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if confusing else csv.QUOTE_MINIMAL)
+    writer.writerows([[table.corner, *map(inert, table.columns)], *body])
     return text.getvalue()
 
 
 def _rows(path: Path, text: str) -> tuple[list[Row], str]:
     """Those that are not empty or comments, without the columns that are empty throughout, and the delimiter."""
     lines = [line if not line.startswith("# ") else "" for line in re.split(r"\r\n|\r|\n", text)]
-    sample = [line for line in lines if re.search(r"\d", line)]
+    sample = [QUOTED.sub("0", line) for line in lines if re.search(r"\d", line)]
     if len(sample) > MOST_DEVICES + 100:  # with room for titles
         check_count(path, len(sample), "rows")
     delimiter = next((mark for mark in "\t;," if 2 * sum(mark in line for line in sample) >= len(sample)), " ")
@@ -110,7 +117,8 @@ def _split(path: Path, rows: list[Row]) -> tuple[Row | None, list[Row], int]:
     for at in reversed(range(start + 1)):
         row = rows[at]
         if at == start:  # a header whose names are numbers
-            is_header = width > 1 and CORNER.match(row.cells[0]) and all(map(str.isdigit, row.cells[1:width]))
+            counts = row.cells[0] == "" and all(map(str.isdigit, row.cells[1:width]))
+            is_header = width > 1 and (counts or MONITOR.match(row.cells[0]))
         else:
             is_header = not row.numeric and max(width - 1, min(width, 2)) <= row.width <= room
         if is_header and rows[at + 1 :]:

@@ -99,7 +99,7 @@ class Twiss(NamedTuple):
         import pandas as pd
 
         numbers = pd.to_numeric(column := self._column(*names), errors="coerce").astype(float)
-        self._refuse(column, ~np.isfinite(numbers), "where a finite number belongs")
+        self._refuse(column.fillna("NaN"), ~np.isfinite(numbers), "where a finite number belongs")
         return numbers
 
     def _refuse(self, column: Any, faulty: Any, reason: str) -> None:
@@ -125,6 +125,8 @@ def parse_twiss(path: Path, text: str) -> Twiss:
         raise UsageError(f"{path} has no rows. Write the table again, after a twiss command that succeeded.")
     width = len(names.split()) - 1
     for number, line in {**{number: line[1:] for number, line in marked["$"].items()}, **rows}.items():
+        if line.count('"') % 2:
+            raise UsageError(f"Line {number} of {path} has a quote that is not closed. Write the table again.")
         if len(fields := FIELD.findall(line)) != width:
             raise UsageError(
                 f"Line {number} of {path}, which begins {line[:24].strip()}, has {len(fields)} fields for {width} "

@@ -1,0 +1,175 @@
+import io
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from steersman.beam import linac4
+from steersman.beam.matrices import Response, read_matrix, write_matrix
+from steersman.errors import UsageError
+
+VALUES = [[1.5, 0, -2], [0.25, 1e-3, 4.5], [-3.5, 7, 0.5]]
+CLEAN = "monitor,H1,H2,H3\nB1,1.5,0,-2\nB2,0.25,1e-3,4.5\nB3,-3.5,7,0.5\n"
+BARE = "1.5,0,-2\n0.25,1e-3,4.5\n-3.5,7,0.5\n"
+NAMED, UNNAMED = ("B1 B2 B3", "H1 H2 H3"), ("M1 M2 M3", "C1 C2 C3")
+
+
+def continental(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, name="R.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_matrix(tmp_path / name, **options)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        (CLEAN, NAMED),
+        (BARE, UNNAMED),
+        (npy(VALUES), UNNAMED),
+        (continental(CLEAN), NAMED),
+        (continental(BARE), UNNAMED),
+        (
+            ("Response, 3 May 2024;;;\n;;;\n" + continental(CLEAN).replace("\n", "\n;;;\n"))
+            .replace("\n", "\r\n")
+            .encode("utf-8-sig"),
+            NAMED,
+        ),
+        ("Measured matrix\nEnergy,160\n\n" + CLEAN, NAMED),
+        ("Measured matrix,,\n\n" + BARE, UNNAMED),
+        ("sep=;\n" + continental(CLEAN), NAMED),
+        (CLEAN.replace(",", "\t").replace(".", ","), NAMED),
+        ("# run 3\n" + BARE.replace(",", "   ").replace("\n", " \n  "), UNNAMED),
+        (CLEAN.replace(",", " , ").replace("\n", ",\r").replace("-", "−"), NAMED),
+        ("".join(f",{line}" for line in CLEAN.splitlines(True)), NAMED),
+        ("".join('"' + line.replace(";", '","') + '"\n' for line in continental(CLEAN).splitlines()), NAMED),
+        (CLEAN.replace("monitor,", ""), NAMED),
+        (CLEAN.replace("monitor", ""), NAMED),
+        (CLEAN.partition("\n")[2], ("B1 B2 B3", "C1 C2 C3")),
+        ("H1,H2,H3\n" + BARE, ("M1 M2 M3", "H1 H2 H3")),
+        (pd.DataFrame(VALUES).to_csv(), ("0 1 2", "0 1 2")),
+        (CLEAN.replace("B", "43003"), ("430031 430032 430033", "H1 H2 H3")),
+    ],
+    ids=range(20),
+)
+def test_the_ways_of_saving_give_one_matrix(read, content, names):
+    response = read(content)
+    assert (response.values.tolist(), " ".join(response.monitors), " ".join(response.correctors)) == (VALUES, *names)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("4.5", "NaN"), "monitor B2 and corrector H3"),
+        (CLEAN.replace("-2", ""), "monitor B1 and corrector H3"),
+        (BARE.replace("-2", ""), "monitor M1 and corrector C3"),
+        (CLEAN.replace("7", "inf"), "monitor B3 and corrector H2"),
+        (npy([[1, np.nan]]), "monitor M1 and corrector C2"),
+        (CLEAN.replace("4.5", "4.5 mm"), "Line 3 .* '4.5 mm' in column 4"),
+        (CLEAN.replace("1.5", "#DIV/0!"), "Line 2 .* '#DIV/0!' in column 2"),
+        (BARE.replace("1.5", "l.5"), "Line 1 .* 'l.5' in column 1"),
+        (CLEAN.replace("B1,1.5,", "B1,"), "Line 2 .* has 3 cells"),
+        (BARE.replace("1.5,", ""), "Line 1 .* has 2 cells"),
+        (CLEAN.replace("B2,", "B2,9,"), "Line 3 .* has 5 cells"),
+        ("monitor,H1,H2\nB1,1,5,2,5\nB2,0,1,0,2\n", "Line 1 .* decimal marks"),
+        (continental(CLEAN).replace("4,5", "4.500"), "Line 3 .* Use one decimal mark"),
+        ('monitor,H1\nB1,"1,500"\nB2,12\n', "1,500, whose mark may be decimal or may separate thousands"),
+        (CLEAN.replace("B3", "B1"), "Line 4 .* repeats the name B1"),
+        (CLEAN.replace("H2", ""), "Line 1 .* lacks a name"),
+        (CLEAN.replace("B2", '"B2'), "Check its quotes"),
+        (CLEAN + "Total,-1.75,7.001,3\n", "Line 5 .* sum or mean"),
+        (pd.DataFrame(VALUES).to_csv(index=False), "Line 1 .* may be names or values"),
+        (pd.DataFrame(VALUES).to_csv(header=False), "first column .* may be names or values"),
+        (CLEAN.replace("monitor", "corrector"), "Set transpose"),
+        ("0,0\n0,0\n", "largest response .* is 0"),
+        ("", "no table of numbers"),
+        ("monitor,H1\n", "no table of numbers"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"PK\x03\x04", "workbook"),
+        (pickle.dumps(VALUES), "is a pickle"),
+        (npy(np.array([[{}]])), "holds a pickle"),
+        (npy(VALUES)[:-8], "damaged"),
+        (npy([1.0, 2.0]), r"shape \(2,\)"),
+        (npy([[1j]]), "complex"),
+        (npy(np.ones((2001, 1))), "2,001 monitors, and the limit is 2,000"),
+        ("1.5\n" * 9000, "9,000 rows, and the limit is 2,000"),
+        ("1.5," * 9000, "limit is 2,000"),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "bytes",
+)
+def test_a_faulty_or_ambiguous_matrix_is_refused(read, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(content)
+
+
+def test_a_pickle_is_refused_by_its_name_too(read):
+    with pytest.raises(UsageError, match="is a pickle"):
+        read(pickle.dumps(VALUES, protocol=0), "R.pkl")
+
+
+@pytest.mark.parametrize("gaps", [",,", "NaN,nan,#N/A"])
+def test_a_monitor_without_numbers_is_dead(read, gaps):
+    with pytest.warns(UserWarning, match="no numbers for B1: left out as dead"):
+        response = read(CLEAN.replace("1.5,0,-2", gaps))
+    assert (response.monitors, response.values.tolist()) == (("B2", "B3"), VALUES[1:])
+
+
+def test_choosing_and_transposing(read):
+    response = read(CLEAN.replace("4.5", "nan"), transpose=True, dead="H3", correctors="B2,B3")
+    assert (response.values.tolist(), *response[1:3]) == ([[0.25, -3.5], [1e-3, 7]], ("H1", "H2"), ("B2", "B3"))
+    for option in {"ring": True}, {"plane": "y"}, {"momentum": [[0, 1]]}:
+        with pytest.raises(UsageError, match=r"has no effect .* which is a matrix"):
+            read(CLEAN, **option)
+
+
+@pytest.mark.parametrize(
+    ("corner", "options", "first", "unit"),
+    [
+        ("BPM/corrector", {}, 1.5, "arb. units"),
+        ("monitor", {"reading_unit": "mm", "knob_unit": "A"}, 1.5, "mm/A"),
+        ("µm/A", {"reading_unit": "mm"}, 1.5e-3, "mm/A"),
+        ("R [m/rad]", {"knob_unit": "mrad"}, 1.5e-3, "m/mrad"),
+    ],
+)
+def test_units_are_stated_or_converted(read, corner, options, first, unit):
+    response = read(CLEAN.replace("monitor", corner), **options)
+    assert (response.values[0, 0], response.unit) == (pytest.approx(first), unit)
+
+
+names = st.lists(
+    st.text("aB1 ,;.=-+@#'\"/", min_size=1, max_size=5).map(str.strip).filter(bool), min_size=3, max_size=3, unique=True
+)
+
+
+@settings(phases=[Phase.generate])
+@given(
+    arrays(float, (3, 3), elements=st.floats(-1e6, 1e6)), names, names, st.sampled_from(["", "mm"]), st.integers(1, 3)
+)
+def test_what_is_written_reads_back_exactly(tmp_path_factory, values, monitors, correctors, unit, count):
+    values[0, 0], path = 1, tmp_path_factory.getbasetemp() / "written.csv"
+    write_matrix(path, Response(values[:, :count], tuple(monitors), tuple(correctors[:count]), unit, ""))
+    response, table = read_matrix(path), pd.read_csv(path, dtype=str, keep_default_na=False)
+    assert response.values.tolist() == values[:, :count].tolist()
+    assert response[1:5] == (tuple(monitors), tuple(correctors[:count]), unit, "")
+    assert not any(name.startswith(tuple("=+-@")) for name in (*table.columns, *table.iloc[:, 0]))
+
+
+def test_linac4s_table_gives_the_built_in_matrix(linac4_data):
+    response = read_matrix(linac4_data / "linac4_rm.csv", monitors="*-H-*", dead="L4D.BPM.203*", correctors="*.RCH.*")
+    np.testing.assert_allclose(response.values, linac4.response("x").values)
+    assert response[1:] == linac4.response("x")[1:]

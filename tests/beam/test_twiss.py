@@ -1,0 +1,201 @@
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from steersman.beam import awake, user_files
+from steersman.beam.matrices import read_matrix
+from steersman.errors import UsageError
+
+MADX = Path(__file__).parent / "madx"  # written by benchmarks/madx_check.py
+ORBITS = json.loads((MADX / "orbits.json").read_text())
+LINE = """\
+@ Q1 %le 1.25
+@ TITLE %s "the operator's line"
+* NAME KEYWORD S BETX BETY MUX MUY
+$ %s %s %le %le %le %le %le
+ "EARLY" "MONITOR" 0 1 1 0 0
+ "H1" "HKICKER" 1 9 1 0 0
+ "SEPTUM" "TKICKER" 2 1 1 0.1 0
+ "V1" "VKICKER" 3 1 4 0.2 0
+ "BPM1" "MONITOR" 4 1 25 0.25 0.25
+ "K2" "KICKER" 5 25 1 0.5 0.5
+ "SCREEN" "INSTRUMENT" 6 1 1 0.6 0.6
+ "BPM2" "HMONITOR" 7 4 1 0.75 0.7
+ "BPM3" "VMONITOR" 8 1 9 0.8 0.75
+ "LATE" "KICKER" 9 1 1 1 1
+"""
+X, Y = [[3, 0], [-6, 10]], [[10, 0], [-6, 3]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content=LINE, **options):
+        (tmp_path / "line.tfs").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_matrix(tmp_path / "line.tfs", **options)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    ("options", "values", "monitors", "correctors"),
+    [
+        ({}, X, "BPM1 BPM2", "H1 K2"),
+        ({"plane": "y"}, Y, "BPM1 BPM3", "V1 K2"),
+        (
+            {"plane": "xy"},
+            np.kron([[1, 0], [0, 0]], X) + np.kron([[0, 0], [0, 1]], Y),
+            "BPM1:x BPM2:x BPM1:y BPM3:y",
+            "H1:x K2:x V1:y K2:y",
+        ),
+        ({"monitors": "bpm2", "correctors": ["K*", "H?"]}, [[-6, 10]], "BPM2", "H1 K2"),
+        ({"monitors": "BPM*, !*2"}, [[3]], "BPM1", "H1"),
+        ({"dead": "BPM1"}, [[-6, 10]], "BPM2", "H1 K2"),
+        ({"reading_unit": "cm", "knob_unit": "µrad"}, np.multiply(X, 1e-4), "BPM1 BPM2", "H1 K2"),
+        # The momentum is 1, 4, 5 and 9 at H1, BPM1, K2 and BPM2.
+        ({"momentum": [[1, 1], [5, 5], [7, 9]]}, [[3 / 2, 0], [-2, 10 * 5**0.5 / 3]], "BPM1 BPM2", "H1 K2"),
+    ],
+)
+def test_a_line_worked_by_hand(read, options, values, monitors, correctors):
+    response = read(**options)
+    np.testing.assert_allclose(response.values, values, atol=1e-12)
+    assert (" ".join(response.monitors), " ".join(response.correctors)) == (monitors, correctors)
+
+
+def test_a_momentum_profile_from_a_file(read, tmp_path):
+    (tmp_path / "p.csv").write_text("S (m);p (MeV/c)\n1;0,5\n4;2\n")
+    np.testing.assert_allclose(read(momentum=str(tmp_path / "p.csv")).values, [[1.5, 0], [-3, 10]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(LINE.encode()),
+        LINE.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        LINE.replace(" ", "\t").replace('\t"K2"', '# a remark\n"K2"'),
+        LINE.replace("NAME KEYWORD S BETX", "name keyword s betx"),
+        "".join([*LINE.splitlines(True)[:4], *sorted(LINE.splitlines(True)[4:], reverse=True)]),
+        # PTC's names, and its rows within an element
+        LINE.replace("BETX BETY MUX MUY", "BETA11 BETA22 MU1 MU2").replace(
+            ' "K2"', ' "K2" "KICKER" 4.5 7 7 0.4 0.4\n "K2"'
+        ),
+    ],
+    ids=["gzip", "windows", "tabs", "lower case", "sorted by name", "ptc"],
+)
+def test_other_ways_to_write_a_table(read, content):
+    np.testing.assert_allclose(read(content).values, X, atol=1e-12)
+
+
+def test_one_name_in_two_places_is_two_devices(read):
+    assert read(LINE.replace("BPM2", "BPM1")).monitors == ("BPM1:1", "BPM1:2")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "message"),
+    [
+        (" MUX ", " PHI ", {}, "no column MUX or MU1"),
+        (" KEYWORD ", " KIND ", {}, "no column KEYWORD"),
+        ("7 4 1", "7 -4 1", {}, "BPM2 on line 12 .* BETX = -4.0, but β must be positive"),
+        ("5 25 1 0.5", "5 25 1 nan", {}, "K2 on line 10 .* MUX = NaN"),
+        ("5 25 1 0.5", "5 2,5 1 0.5", {}, "K2 on line 10 .* BETX = 2,5"),
+        ("5 25 1 0.5", "5 inf 1 0.5", {}, "K2 on line 10 .* BETX = inf"),
+        ("7 4 1 0.75", "7 4 1 0.05", {}, "BPM2 on line 12 .* phase must grow"),
+        ("5 25 1", "5 25 25 1", {}, 'Line 10 .*"K2".* has 8 fields for 7 columns'),
+        ("9 1 1 1 1\n", "9 1", {}, 'Line 14 .*"LATE".* has 4 fields'),
+        ('"K2" "KICKER"', '"K2" "KICKER', {}, "Line 10 .* quote"),
+        (LINE[LINE.index(' "EARLY') :], "", {}, "has no rows"),
+        ("$ %s", "# %s", {}, r"one line that begins with \$"),
+        ("1.25", "3", {"ring": True}, "'@ Q1' .* the tune 3, and at an integer tune"),
+        ("", "", {"ring": True, "plane": "y"}, "no number on a line '@ Q2"),
+        ("", "", {"ring": True, "momentum": [[0, 1]]}, "momentum has no effect"),
+        ("", "", {"momentum": [[5, 1], [1, 2]]}, "S rising"),
+        ("", "", {"momentum": [[0, 0]]}, "momentum cannot be"),
+        ("", "", {"monitors": "BPM"}, "'BPM' matches none .* EARLY, BPM1, BPM2"),
+        ("", "", {"dead": "BPM9"}, "dead: 'BPM9' matches none"),
+        ("", "", {"dead": "*"}, "leaves none"),
+        ("", "", {"monitors": "EARLY"}, "No chosen monitor .* is downstream"),
+        ("", "", {"knob_unit": "A"}, "Choose one of rad, mrad, urad"),
+        ("", "", {"transpose": True}, "transpose has no effect"),
+        ("", "", {"plane": "z"}, "Unknown plane"),
+    ],
+)
+def test_a_faulty_table_or_choice_is_named(read, old, new, options, message):
+    with pytest.raises(UsageError, match=message):
+        read(LINE.replace(old, new), **options)
+
+
+def test_the_size_limit_holds_after_unzipping(read, monkeypatch):
+    monkeypatch.setattr(user_files, "MOST_BYTES", 10**6)
+    with pytest.raises(UsageError, match="limit of 1 MB"):
+        read(gzip.compress(LINE.encode() + b" " * 10**6))
+    with pytest.raises(UsageError, match="damaged gzip"):
+        read(gzip.compress(LINE.encode())[:-20])
+
+
+@pytest.mark.parametrize("plane", "xy")
+@pytest.mark.parametrize("kind", ["line", "ring"])
+def test_the_formulas_give_the_orbits_of_madx(kind, plane):
+    response = read_matrix(MADX / f"{kind}.tfs", ring=kind == "ring", plane=plane)
+    np.testing.assert_allclose(response.values, ORBITS[f"{kind} {plane}"], atol=2e-7)
+
+
+@pytest.mark.parametrize("kind", ["line", "ring"])
+def test_focusing_errors_change_the_response_as_in_madx(kind):
+    response = read_matrix(MADX / f"{kind}.tfs", ring=kind == "ring")
+    rows = (MADX / f"{kind}.tfs").read_text().splitlines()
+    beta = np.array([float(row.split()[3]) for row in rows if "BPM" in row])
+    # N errors of strength k beat β by kβ·√(N/2), and in a ring by that over 2 sin 2πQ.
+    strengths = ORBITS["errors"] * beta * 2**0.5 / (2 * np.sin(2 * np.pi * 1.341878063) if kind == "ring" else 1)
+    changed = np.linalg.solve(np.eye(4) + response.lenses * strengths, response.values)
+    np.testing.assert_allclose(changed, ORBITS[f"{kind} x, with errors"], atol=2e-7)
+
+
+@pytest.mark.parametrize(("kind", "ring"), [("ring", False), ("line", True)])
+def test_a_ring_taken_for_a_line_is_pointed_out(kind, ring):
+    with pytest.warns(UserWarning, match=f"looks like a {kind}"):
+        read_matrix(MADX / f"{kind}.tfs", ring=ring)
+
+
+@pytest.mark.parametrize("plane", "xy")
+def test_awakes_table_gives_the_built_in_matrix(data, plane):
+    options = {"monitors": "BPM*", "correctors": "MCA*", "reading_unit": "cm", "knob_unit": "urad"}
+    response, built_in = read_matrix(data("steering/electron_tt43.out"), plane=plane, **options), awake.response(plane)
+    np.testing.assert_allclose(response.values, built_in.values, rtol=1e-3)  # which has five digits of β and μ
+    assert response[1:5] == built_in[1:5]
+
+
+def test_the_sps(data):
+    response = read_matrix(data("twiss/sps_q20.tfs.gz"), ring=True, monitors="BPH.*", correctors="MDH.*")
+    assert (response.values.shape, response.unit) == ((104, 102), "mm/mrad")
+    assert (round(response.values[0, 0], 2), round(np.linalg.norm(response.values), 1)) == (93.88, 9468.6)
+
+
+@pytest.mark.parametrize(
+    ("name", "plane", "expected"),
+    [
+        ("sps_q20.tfs.gz", "xy", (151 + 144, 173 + 128)),
+        ("psb_inj_lhc.tfs", "x", (30, 29)),
+        ("psb_inj_lhc.tfs", "y", (30, 19)),
+        ("iota.tfs.gz", "y", (21, 2)),
+        ("iota.tfs.gz", "x", "no correctors in plane x"),
+        ("ps_inj_lhc.tfs.gz", "x", "no column MUX or MU1"),
+    ],
+)
+def test_real_rings_load_or_are_refused(data, name, plane, expected):
+    if isinstance(expected, str):
+        with pytest.raises(UsageError, match=expected):
+            read_matrix(data("twiss") / name, ring=True, plane=plane)
+    else:
+        assert read_matrix(data("twiss") / name, ring=True, plane=plane).values.shape == expected
+
+
+@pytest.mark.heavy
+def test_the_command_does_not_import_jax(tmp_path):
+    arguments = ["optics", str(MADX / "line.tfs"), "--out", str(tmp_path / "R.csv")]
+    code = f"import sys; sys.modules['jax'] = None; from steersman.cli import main; main({arguments})"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert read_matrix(tmp_path / "R.csv").monitors == ("BPM0", "BPM1", "BPM2", "BPM3")
