@@ -1,5 +1,8 @@
 """Starting from a shot log, from another agent's shots, and from a trained agent."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +12,7 @@ from toys import LINE, UNIT, Aim, assert_same_run, drawn, rows, small, weights
 
 import steersman
 from steersman import UsageError
+from steersman.cli.train import train
 from steersman.envs.task import Devices
 from steersman.training.shot_log import read_transitions
 
@@ -135,3 +139,18 @@ def test_warm_starts_that_cannot_work_are_refused(log):
     ]:
         with pytest.raises(UsageError, match=message):
             agent.warm_start(source, steps)
+
+
+@pytest.mark.heavy
+def test_the_command_starts_warm_once_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    start = {"agent": "svd", "env": "awake", "warm_start": "response", "warm_start_steps": 20, "eval_episodes": 0}
+    with pytest.raises(UsageError, match="part of the 10 of the run"):
+        train(**start, steps=10, out=Path("a"))
+    train(**start, steps=22, out=Path("a"))
+    train(**start, steps=25, out=Path("a"))
+    unbroken = steersman.Agent("svd", "awake").warm_start("response", 20).learn(5)
+    assert_same_run(steersman.load("a"), unbroken)
+    assert json.loads(Path("a/summary.json").read_text())["warm_start"] == {"source": "response", "steps": 20}
+    with pytest.raises(UsageError, match="had another start"):
+        train(**start | {"warm_start": "cobyla"}, steps=30, out=Path("a"))

@@ -41,6 +41,13 @@ def train(
         list[str] | None,
         Option("--collector", metavar="NAME", help="Also record to console, csv, tensorboard, pickle or module:class."),
     ] = None,
+    warm_start: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="A shot log, a trained agent to take over from, or an agent that steers first."),
+    ] = None,
+    warm_start_steps: Annotated[
+        int | None, Option(help="How many of the steps that agent steers, or how many of a log's newest to use.")
+    ] = None,
 ) -> None:
     """Train an agent. The same command with the same --out resumes."""
     options, env_options, run = gather(config, assignments)
@@ -51,6 +58,8 @@ def train(
                 f"{given}. Leave one of them out, or write a file with only the options that you want."
             )
 
+    if warm_start_steps is not None and warm_start is None:
+        raise UsageError("--warm-start-steps needs a source. Give --warm-start as well.")
     collectors = list(find_collectors(collectors or ()))
 
     from steersman.envs.source import Source
@@ -74,6 +83,8 @@ def train(
         raise UsageError(f"{out} has {learner.steps} steps already, more than {steps}. Raise --steps to extend it.")
     if learner.steps:
         print(f"Resuming {out} at step {learner.steps}.", file=sys.stderr)
+    if warm_start is not None:
+        _start_warm(learner, warm_start, warm_start_steps, steps, RunFolder(out))
     try:
         learner.learn(
             steps - learner.steps,
@@ -88,6 +99,17 @@ def train(
         print(f"Stopped, and saved at step {saved}. To resume, repeat the command with --out {where}", file=sys.stderr)
         raise
     show_summary(json.loads((out / "summary.json").read_text("utf-8")), out)
+
+
+def _start_warm(learner: Any, source: str, steps: int | None, total: int, folder: Any) -> None:
+    from steersman.training.warm_start import is_log
+
+    if not folder.checkpoints():
+        if steps and steps > total and not is_log(source):
+            raise UsageError(f"The {steps} steps of the warm start are part of the {total} of the run. Raise --steps.")
+        learner.warm_start(source, steps)
+    elif learner.summary().get("warm_start") != {"source": source, "steps": steps}:
+        raise UsageError(f"{folder.path} holds a run that had another start. Leave --warm-start out, or change --out.")
 
 
 def _show_beamline(task: Any) -> None:

@@ -318,4 +318,5 @@ def resume(agent: Agent, out: Path) -> None:
     for newest in folder.checkpoints()[-1:]:
         recipe = agent._recipe
         del agent._session, agent._trainer  # a large replay must not be in memory twice
-        agent._set_up(recipe, checkpoint.read(newest))
+        saved = checkpoint.read(newest)
+        agent._set_up(recipe._replace(warm_start=saved.header.get("warm_start")), saved)

@@ -33,6 +33,7 @@ class Recipe(NamedTuple):
     action_space: Space
     source: Source | None
     devices: Devices | None = None  # of the environment that the agent was made on, or last trained on
+    warm_start: dict[str, Any] | None = None  # the source and the steps of the latest
     restored: bool = False  # whether it comes from a checkpoint
 
     @classmethod
@@ -60,7 +61,8 @@ class Recipe(NamedTuple):
             source = Source.named(header["env"]["name"], header["env"]["options"], host=header["env"]["gymnasium"])
         spaces = rebuild(header["observation_space"]), rebuild(header["action_space"])
         devices = checked("devices", header.get("devices"), Devices | None)
-        return cls(header["agent"], header["seed"], header["preset"], resolved, *spaces, source, devices, True)
+        recipe = cls(header["agent"], header["seed"], header["preset"], resolved, *spaces, source, devices)
+        return recipe._replace(warm_start=header.get("warm_start"), restored=True)
 
     @property
     def title(self) -> str:
@@ -81,7 +83,8 @@ class Recipe(NamedTuple):
         return algorithm
 
     def names(self) -> dict[str, Any]:
-        return {"agent": self.agent, "env": self.source and self.source.name, "seed": self.seed, "preset": self.preset}
+        names = {"agent": self.agent, "env": self.source and self.source.name, "seed": self.seed, "preset": self.preset}
+        return {**names, "warm_start": self.warm_start} if self.warm_start else names
 
     def has_env(self, saved: Mapping[str, Any] | None) -> bool:
         """Whether the environment is the one that a header describes."""
@@ -103,7 +106,7 @@ class Recipe(NamedTuple):
         assert self.source
         versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
         versions["python"] = platform.python_version()
-        run = {**self.names(), "steps": steps, "format": FORMAT, "versions": versions}
+        run = {**self._replace(warm_start=None).names(), "steps": steps, "format": FORMAT, "versions": versions}
         return {**_written(settings_of(self.settings)), "env": self.source.settings(), "run": run}
 
     def _env(self) -> dict[str, Any] | None:

@@ -73,7 +73,8 @@ def choose_preset(agent: str, preset: str | None, suggested: str | None) -> str:
 def starting_values(agent: str, preset: str, observation_space: Space, options: Mapping[str, Any]) -> dict[str, Any]:
     """What stands before the user's `options`: the preset, and the defaults that follow from the space or from them."""
     values: dict[str, Any] = {}
-    if is_image(observation_space) and "network" in options_of(defaults(agent)):
+    known = options_of(defaults(agent))  # a controller has no scaling, and may have no network
+    if is_image(observation_space) and "observation_scaling" in known:
         values |= {"network": "nature", "observation_scaling": "none"}
         if options.get("network") != "mlp":
             values["hidden_sizes"] = (512,)
@@ -84,7 +85,7 @@ def starting_values(agent: str, preset: str, observation_space: Space, options: 
         raise UsageError(f"network must be a module, not its class. Give {network.__name__}().")
     if (network == "fourier" or not isinstance(network, str)) and not defaults(agent).algorithm.joins_action:
         values["hidden_sizes"] = ()
-    if network == "fourier":
+    if network == "fourier" and "observation_scaling" in known:
         values["observation_scaling"] = "bounds"
     if {"v_min", "v_max"} & options.keys():
         values["scale_rewards"] = False

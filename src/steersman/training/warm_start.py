@@ -1,5 +1,6 @@
 """Starting from more than nothing: from a shot log, from shots that another agent steers, or from a trained agent."""
 
+import os
 from pathlib import Path
 
 import jax
@@ -22,38 +23,43 @@ NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized", "ma
 
 
 def warm_start(agent: Agent, source: Agent | Path | str, steps: int | None) -> None:
+    if isinstance(source, str | Path) and is_log(source):
+        _from_log(agent, Path(source), steps)
+    elif steps:
+        _check_learns_from_others(agent)
+        _watch(agent, _other(agent, source, steps), steps)
+    else:
+        _take_over(agent, _other(agent, source, steps))
+    named = source._recipe.title if isinstance(source, Agent) else str(source)
+    agent._recipe = agent._recipe._replace(warm_start={"source": named, "steps": steps})
+
+
+def is_log(source: Path | str) -> bool:
+    """Whether it is a file, and neither an agent's name nor safetensors, whose JSON follows 8 bytes of its length."""
     add_installed_agents()
+    try:
+        with Path(source).open("rb") as file:
+            return source not in AGENTS and file.read(9)[7:] != b"\0{"
+    except OSError:
+        return False
+
+
+def _other(agent: Agent, source: Agent | Path | str, steps: int | None) -> Agent:
     if isinstance(source, str) and source in AGENTS:
         if steps is None:
             raise UsageError(f"Say for how many steps {source} is to steer: give steps, or --warm-start-steps.")
-        _check_learns_from_others(agent)
-        source = Agent(source, agent._trainer.checked_source(), seed=agent._recipe.seed)
-    elif isinstance(source, str | Path):
-        if not (path := Path(source)).exists():
-            nearest = f" {unknown('agent', str(source), AGENTS)}" if path.stem == str(source) else ""
+        return Agent(source, agent._trainer.checked_source(), seed=agent._recipe.seed)
+    if isinstance(source, str | Path):
+        if not os.path.exists(source):  # noqa: PTH110 (never raises)
+            nearest = f" {unknown('agent', str(source), AGENTS)}" if Path(source).stem == source else ""
             raise UsageError(f"Cannot warm-start from {source}: there is no such file or folder.{nearest}")
-        if not _holds_agent(path):
-            _from_log(agent, path, steps)
-            return
-        source = load(path) if steps else load_policy(path)
+        source = load(source) if steps else load_policy(Path(source))
     if not isinstance(source, Agent) or source is agent:
         raise UsageError(f"A warm start needs a shot log, or another agent, its name or its path, but got {source!r}.")
     for kind in ("observation_space", "action_space"):
         if describe(own := getattr(agent, kind)) != describe(other := getattr(source, kind)):
             raise UsageError(f"The agent's {kind} is {own}, but its warm start has {other}. They must be equal.")
-    if steps:
-        _watch(agent, source, steps)
-    else:
-        _take_over(agent, source)
-
-
-def _holds_agent(path: Path) -> bool:
-    """A run folder, or a safetensors file, whose JSON header follows 8 bytes of its length."""
-    try:
-        with path.open("rb") as file:
-            return file.read(9)[7:] == b"\0{"
-    except OSError:  # which the reader of a log will explain
-        return path.is_dir()
+    return source
 
 
 def _check_learns_from_others(agent: Agent) -> None:
@@ -86,7 +92,6 @@ def _from_log(agent: Agent, path: Path, steps: int | None) -> None:
 
 
 def _watch(agent: Agent, guide: Agent, steps: int) -> None:
-    _check_learns_from_others(agent)
     guide._begin_learning()
     if guide._session.copies > 1:
         raise UsageError(f"The agent that steers has num_envs={guide._session.copies}, and needs 1. Give another.")
