@@ -1,0 +1,32 @@
+"""Policies as files that run without JAX or steersman."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from steersman.errors import import_extra
+
+if TYPE_CHECKING:
+    from steersman.export.torch_naf import QNetwork as QNetwork
+    from steersman.training.agent import Agent
+
+__all__ = ["write_policy"]  # and QNetwork, which needs PyTorch
+
+FORMATS = {"numpy": ".py", "onnx": ".onnx", "torch": ".py"}
+
+
+def write_policy(agent: "Agent", path: Path | str, format: str = "numpy") -> float:
+    """Writes the deterministic policy, scaling included, as "numpy", "onnx" or "torch".
+
+    The file is first run on random observations. Returns its largest difference from the agent, as a share of half
+    the action's range, or the share of discrete actions that differ.
+    """
+    from steersman.export.exporting import write
+
+    return write(agent, Path(path), format)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "QNetwork":
+        import_extra("torch", "torch")
+        return import_extra("steersman.export.torch_naf", "torch").QNetwork
+    raise AttributeError(f"module 'steersman.export' has no attribute {name!r}")

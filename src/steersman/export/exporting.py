@@ -1,0 +1,117 @@
+"""From an agent to a file that acts as it does, which is tried out before it is written."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+
+from steersman.agents.naf import NAF
+from steersman.envs import spaces
+from steersman.errors import NonFiniteError, UsageError, import_extra, unknown
+from steersman.export import FORMATS, onnx_model, sources
+from steersman.export.interface import interface_of
+from steersman.export.tracing import trace
+from steersman.files import replacing
+from steersman.training.agent import Agent
+
+TRIALS = 32
+TOLERANCE = 1e-4  # of half the range of an action; rounding stays well under this, and a wrong translation does not
+
+
+def write(agent: Agent, path: Path, format: str, machine: Mapping[str, Any] | None = None) -> float:
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    if path.suffix != FORMATS[format]:
+        raise UsageError(f"The format {format} needs a name that ends in {FORMATS[format]}, but it is {path}.")
+    for module in {"onnx": ["onnx", "onnxruntime"], "torch": ["torch"]}.get(format, []):
+        import_extra(module, format)
+    interface, state = interface_of(agent, machine), agent._session.progress.policy.state
+    quadratic = format == "torch" and isinstance(agent._session.learner.algorithm, NAF)
+    inputs, (act, parabolas) = _trial_inputs(agent, interface), _functions(agent)
+    graph = trace(parabolas if quadratic else act, state, inputs[0])
+    expected = np.asarray(jax.jit(jax.vmap(act, (None, 0)))(state, inputs))
+    if not np.isfinite(expected).all():
+        raise NonFiniteError("The policy's action is NaN or infinite: the agent has diverged.")
+    if format == "onnx":
+        content = onnx_model.model(graph, interface)
+        actions = onnx_model.run(content, inputs)
+    else:
+        content = sources.source(format, graph, interface, quadratic).encode()
+        actions = _run_source(format, content, inputs)
+    difference = _difference(agent.action_space, actions, expected)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    return difference
+
+
+def _functions(agent: Agent) -> tuple[Callable[[Any, jax.Array], jax.Array], Callable[[Any, jax.Array], jax.Array]]:
+    """Of the algorithm's state and one input: the action, and what `QNetwork` needs of its body."""
+    learner, policy, space = agent._session.learner, agent._session.progress.policy, agent.observation_space
+    algorithm = learner.algorithm
+
+    def stacks(x: jax.Array) -> jax.Array:
+        batch = (1, algorithm.needs.frame_stack)
+        if isinstance(space, Box):
+            return spaces.to_frame(space, x.reshape(*batch, *space.shape), jnp, batch)
+        return x.reshape(*batch, -1)
+
+    def act(state: Any, x: jax.Array) -> jax.Array:
+        return spaces.to_env_action(agent.action_space, learner.exploit(policy._replace(state=state), stacks(x)), jnp)[
+            0
+        ]
+
+    def parabolas(state: Any, x: jax.Array) -> jax.Array:
+        assert isinstance(algorithm, NAF)
+        value, mean, *lower = algorithm.quadratics(state.online.params, learner.view(policy.scalers, stacks(x))[0])
+        unit = algorithm.scaling.reward_unit(policy.scalers)
+        rows = jnp.concatenate([unit * value[:, None], mean, *(unit**0.5 * part for part in lower)], axis=1)
+        return rows[:1] if algorithm.twin_action == "first" else rows
+
+    return act, parabolas
+
+
+def _trial_inputs(agent: Agent, interface: Mapping[str, Any]) -> np.ndarray:
+    """Random ones, spread like those that the agent has seen if it has kept track of them."""
+    rng, shape = np.random.default_rng(0), (TRIALS, *interface["input_shape"])
+    if interface["input_dtype"] == "uint8":
+        return rng.integers(256, size=shape, dtype=np.uint8)
+    inputs, seen = rng.normal(size=shape), agent._session.progress.policy.scalers.observations
+    if seen is not None and np.any(seen.variance):
+        inputs = np.asarray(seen.mean) + np.sqrt(seen.variance) * inputs.reshape(TRIALS, -1, seen.mean.size)
+    return inputs.reshape(shape).astype(np.float32)
+
+
+def _run_source(library: str, content: bytes, inputs: np.ndarray) -> np.ndarray:
+    names: dict[str, Any] = {"__name__": "policy"}
+    exec(compile(content, "policy.py", "exec", dont_inherit=True), names)
+    if library == "numpy":
+        return names["network"](inputs.astype(np.float32))
+    return names["Policy"]()(names["torch"].tensor(inputs)).detach().numpy()
+
+
+def _difference(space: Any, actions: np.ndarray, expected: np.ndarray) -> float:
+    if isinstance(space, Box):
+        reach = (space.high.astype(float) - space.low) / 2
+        rounding = 2 * np.spacing(np.maximum(abs(space.low), abs(space.high)).astype(np.float32))
+        errors = abs(actions - expected)
+        difference, alike = (
+            float((errors / np.where(reach > 0, reach, 1)).max()),
+            errors <= TOLERANCE * reach + rounding,
+        )
+    else:
+        difference = float(np.mean(actions != expected))
+        alike = np.array(difference <= 1 / TRIALS)  # rounding may break a near tie the other way
+    if not alike.all():
+        raise UsageError(
+            f"The translated policy differs from the agent by {difference:.2g}, so it was not written. "
+            "Its network may be too sensitive to rounding. Try another format."
+        )
+    return difference

@@ -1,0 +1,53 @@
+"""What an exported policy takes and gives, as plain data."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from steersman.envs.spaces import blank_frame, is_image
+from steersman.training.agent import Agent
+
+FORMAT = 1
+
+
+def interface_of(agent: Agent, machine: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`machine` holds what a machine file adds to the devices: its reference and its limits."""
+    recipe, space = agent._recipe, agent.observation_space
+    stack = recipe.settings.algorithm.needs.frame_stack
+    frame = space.shape if isinstance(space, spaces.Box) else blank_frame(space).shape
+    devices = recipe.devices and {**recipe.devices._asdict(), **(machine or {})}
+    interface = {
+        "format": FORMAT,
+        "agent": recipe.agent,
+        "steps": agent.steps,
+        "input_shape": [stack, *frame] if stack > 1 else frame,
+        "input_dtype": "uint8" if is_image(space) else "float32",
+        "frame_stack": stack,
+        "observation": list(_parts(space, [])),
+        "action": _action(agent.action_space),
+        "devices": devices,
+    }
+    return json.loads(json.dumps(interface, allow_nan=False))
+
+
+def _parts(space: Any, keys: list[Any]) -> Iterator[dict[str, Any]]:
+    """In the order of `spaces.leaves`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key in sorted(space.spaces, key=str) if isinstance(space, spaces.Dict) else range(len(space)):
+            yield from _parts(space[key], [*keys, key])  # type: ignore[index]
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        choices = [list(range(start, start + n)) for start, n in zip(np.ravel(space.start), counts, strict=True)]
+        yield {"keys": keys, "shape": space.shape, "choices": choices}
+    else:
+        yield {"keys": keys, "shape": space.shape}
+
+
+def _action(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete):
+        return {"start": int(space.start), "n": int(space.n)}
+    assert isinstance(space, spaces.Box)
+    return {"low": space.low.tolist(), "high": space.high.tolist(), "dtype": str(space.dtype)}
