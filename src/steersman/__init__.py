@@ -18,7 +18,7 @@ _HOMES = {"Agent": "training.agent", "load": "training.agent"}
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"steersman.{_HOMES[name]}"), name)
-    if name in ("dopamine", "extend", "losses", "replay", "video"):
+    if name in ("dopamine", "export", "extend", "losses", "machine", "replay", "video"):
         return importlib.import_module(f"steersman.{name}")
     raise AttributeError(f"module 'steersman' has no attribute {name!r}")
 

@@ -10,14 +10,18 @@ import typer
 from steersman.cli.dopamine import dopamine
 from steersman.cli.evaluate import evaluate
 from steersman.cli.explain import explain
+from steersman.cli.export import export
 from steersman.cli.listing import list_all
 from steersman.cli.optics import optics
 from steersman.cli.report import report
+from steersman.cli.restore import restore
 from steersman.cli.site import site
 from steersman.cli.sweep import sweep
 from steersman.cli.train import train
+from steersman.cli.tune import tune
 from steersman.cli.watch import watch
 from steersman.errors import NonFiniteError, UsageError
+from steersman.machine import MachineError
 
 app = typer.Typer(
     help="Reinforcement learning that steers beams in few shots.",
@@ -31,6 +35,9 @@ app.command()(evaluate)
 app.command("list")(list_all)
 app.command()(watch)
 app.command()(optics)
+app.command()(tune)
+app.command()(restore)
+app.command()(export)
 app.command()(sweep)
 app.command()(report)
 app.command()(dopamine)
@@ -39,13 +46,13 @@ app.command()(site)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 2 on a user's mistake, 1 on a NaN, and 128 + the signal's number when stopped."""
+    """Exits with 2 on a user's mistake, 1 on a NaN or a machine's fault, and 128 + the signal's number when stopped."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.showwarning = _show_warning
     sys.path.append("")  # so that my_module:MyLine-v0 finds a file in the current folder
     try:
         app(arguments, prog_name="steersman")
-    except (UsageError, NonFiniteError) as error:
+    except (UsageError, NonFiniteError, MachineError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 

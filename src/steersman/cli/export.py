@@ -1,0 +1,46 @@
+"""`steersman export`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from steersman.errors import unknown
+from steersman.export import FORMATS
+from steersman.machine.description import Description, read_description
+from steersman.machine.fitting import check_devices
+from steersman.machine.folder import MACHINE
+
+
+def export(
+    path: Annotated[Path, Argument(metavar="DIR", help="A run folder or a saved agent.")],
+    format: Annotated[str, Option(help="numpy, onnx or torch.")] = "numpy",
+    out: Annotated[
+        Path | None, Option(help="The file to write.", show_default="policy_FORMAT.py or .onnx in DIR")
+    ] = None,
+    machine: Annotated[
+        Path | None, Option(help="A machine file to check and to take limits from.", show_default="a tuning run's")
+    ] = None,
+) -> None:
+    """Write a policy as one file that runs without JAX."""
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    machine = machine or (path / MACHINE if (path / MACHINE).is_file() else None)
+    description = read_description(machine) if machine else None
+
+    from steersman.export.exporting import write
+    from steersman.training.saved import open_saved
+
+    agent, _ = open_saved(path)
+    if description:
+        check_devices(agent._recipe.devices, description)
+    stem = "policy" if format == "onnx" else f"policy_{format}"
+    out = out or (path if path.is_dir() else path.parent) / f"{stem}{FORMATS[format]}"
+    difference = write(agent, out, format, description and _additions(description))
+    print(f"Wrote {out}. On random observations it differs from the agent by at most {difference:.1g}.")
+
+
+def _additions(description: Description) -> dict[str, Any]:
+    knobs, monitors = description.knobs, description.readings
+    limits = {"low": knobs.low, "high": knobs.high, "max_step": knobs.max_step, "abort": monitors.abort}
+    return {"reference": monitors.reference.tolist(), **{name: values.tolist() for name, values in limits.items()}}

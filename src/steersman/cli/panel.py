@@ -1,0 +1,106 @@
+"""What an operator sees and is asked while a machine is tuned."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from steersman.cli.display import show_table
+from steersman.machine.description import Description
+from steersman.machine.folder import SUMMARY, restore_command
+from steersman.machine.shift import Changes
+
+REASONS = {"step": "Proposed change", "missteer": "Random mis-steering", "best": "Back toward the best settings"}
+HALF = 20  # characters in a bar of full length
+
+
+class Panel:
+    """A line for each shot. If it is `live`, a terminal also shows the latest orbit below those."""
+
+    description: Description
+
+    def __init__(self, live: bool) -> None:
+        self._console, self._orbit = Console(highlight=False), Text()
+        self._live = Live(self, console=self._console, auto_refresh=False) if live else None
+        self._reach, self._stepped = 0.0, False
+
+    def __rich__(self) -> Text:
+        return self._orbit
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._live:
+            self._live.stop()
+            self._console.line(1 if self._console.is_terminal else 2)  # elsewhere its last line has no end
+
+    def show_shot(self, row: dict[str, Any]) -> None:
+        monitors = self.description.readings
+        if row["valid"]:
+            self._orbit = self._drawn([row[f"observation:{name}"] for name in monitors.names])
+            reached = "  goal reached" if -row["reward"] < monitors.goal else ""
+            told = Text.assemble(f"RMS {-row['reward']:.4g} {monitors.unit}", (reached, "green"))
+        else:
+            told = Text(row["problem"], "yellow")
+        self._console.print(Text.assemble(f"shot {row['shot']:>4}  {row['why']:<5}  ", told))  # which redraws the orbit
+
+    def show_orbit(self) -> None:
+        self._console.print(self._orbit, end="\n\n")
+
+    def confirm(self, why: str, changes: Changes) -> bool:
+        self.show_orbit()
+        show_changes(REASONS[why], changes, self.description.knobs.unit)
+        self._stepped |= (agreed := _agrees("Write this?"))
+        return agreed
+
+    def keep_best(self) -> bool:
+        return not self._stepped or _agrees("End at the best settings seen? If not, the initial ones come back.")
+
+    def conclude(self, out: Path, outcome: str) -> bool:
+        """Prints how a run ended, and tells whether that was at the goal."""
+        summary, monitors = json.loads((out / SUMMARY).read_bytes()), self.description.readings
+        rows, reached = {"Shots": str(summary["shots"])}, False
+        if "last_rms" in summary and summary["state"] in ("best", "untouched"):
+            reached = summary["last_rms"] < monitors.goal
+            change = f"{summary['first_rms']:.4g} → {summary['last_rms']:.4g} {monitors.unit}"
+            rows["RMS"] = f"{change}; the goal of {monitors.goal:g} is {'reached' if reached else 'NOT reached'}"
+        rows["Records"] = str(out)
+        if summary["state"] == "best":
+            rows["To undo"] = restore_command(out)
+        show_table(outcome, rows.items())
+        return reached
+
+    def _drawn(self, offsets: list[float]) -> Text:
+        """On a scale that never shrinks, so that the bars do. Rich's tables would take longer than the agent does."""
+        monitors = self.description.readings
+        self._reach = reach = max(self._reach, 2 * monitors.goal, *map(abs, offsets))
+        room, text = max(map(len, (*monitors.names, "Monitor"))), Text(no_wrap=True)
+        text.append(f"  {'Monitor':<{room}} {monitors.unit:>10}  {-reach:<{HALF}.3g}0{reach:>+{HALF}.3g}", "dim")
+        for name, offset in zip(monitors.names, offsets, strict=True):
+            bar = "█" * round(HALF * abs(offset) / reach)
+            text.append(f"\n  {name:<{room}} {offset:>+10.4g}  ")
+            bar = f"{bar:>{HALF}}│" if offset < 0 else f"{'':{HALF}}│{bar}"
+            text.append(bar, "green" if abs(offset) < monitors.goal else "yellow")
+        return text
+
+
+def show_changes(title: str, changes: Changes, unit: str) -> None:
+    rows = [(name, f"{old:>11.6g} → {new:>11.6g}  ({new - old:+.4g})") for name, (old, new) in changes.items()]
+    show_table(f"{title}, in {unit}", rows)
+
+
+def _agrees(question: str) -> bool:
+    """Only a typed yes does. A slip is asked about again, so that it does not end the run."""
+    while True:
+        try:
+            answer = input(f"{question} [y/n] ").strip().lower()
+        except EOFError:
+            return False
+        if answer in ("y", "yes", "n", "no"):
+            return answer.startswith("y")

@@ -1,0 +1,126 @@
+"""`steersman tune`"""
+
+import contextlib
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from steersman.cli.assignments import gather
+from steersman.cli.panel import Panel, show_changes
+from steersman.cli.train import _new_folder
+from steersman.errors import UsageError
+from steersman.machine import MachineEnv, Stopped
+from steersman.machine.shift import NOT_RESTORED
+
+if TYPE_CHECKING:
+    from steersman.machine.tuning import Tuner
+
+GOAL_MISSED = 3  # the exit status
+
+
+def tune(
+    file: Annotated[Path, Argument(metavar="MACHINE.toml", help="The knobs, limits, readings and goal.")],
+    agent: Annotated[str | None, Option(help="A new agent that learns on the machine, such as response.")] = None,
+    policy: Annotated[Path | None, Option(help="A trained agent or its run folder; frozen unless --learn.")] = None,
+    out: Annotated[Path | None, Option(help="A new folder for the records.", show_default="one under runs/")] = None,
+    confirm: Annotated[bool, Option("--confirm", help="Write, but ask before each step.")] = False,
+    write: Annotated[bool, Option("--write", help="Write without asking.")] = False,
+    learn: Annotated[bool, Option("--learn", help="Let the --policy explore and go on learning.")] = False,
+    missteer: Annotated[
+        bool, Option("--missteer", help="Spend all shots on episodes, with a random move between them.")
+    ] = False,
+    shots: Annotated[int | None, Option(help="A lower budget.", show_default="the file's")] = None,
+    warm_start: Annotated[Path | None, Option(help="The shots.csv of an earlier run, to learn from first.")] = None,
+    seed: Annotated[int | None, Option(help="Of a new agent and of mis-steering.", show_default="0")] = None,
+    preset: Annotated[str | None, Option(help="A new agent's settings.", show_default="steering")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of the agent's options.")] = None,
+    assignments: Annotated[list[str] | None, Option("--set", metavar="K=V", help="An option of the agent.")] = None,
+) -> None:
+    """Steer a live machine. Without --confirm or --write, only read it and print the first change."""
+    options, env_options, run = gather(config, assignments)
+    learns = learn or agent is not None
+    mistakes = {
+        "Give either --agent or --policy.": (agent is None) == (policy is None),
+        "--confirm and --write exclude each other. Give one.": confirm and write,
+        "A new --agent always learns. Leave --learn out.": learn and agent,
+        "A --policy has its settings already. Leave --preset out.": policy and preset,
+        "A frozen --policy takes no options and no --warm-start. Add --learn.": not learns and (options or warm_start),
+        "--seed has no effect on a --policy without --missteer. Leave it out.": policy and seed and not missteer,
+        f"tune takes only the agent's options. Describe the machine in {file}.": env_options or run,
+        "--warm-start takes a shot log, such as DIR/shots.csv. For a trained agent, use --policy DIR --learn.": (
+            warm_start and warm_start.suffix.lower() != ".csv"
+        ),
+    }
+    for message in filter(mistakes.get, mistakes):
+        raise UsageError(message)
+    out, panel = out or _new_folder(f"tune-{file.stem}"), Panel(live=write)
+    env = MachineEnv(
+        file,
+        out=out,
+        write=write,
+        confirm=panel.confirm if confirm else None,
+        missteer=missteer,
+        shots=shots,
+        on_shot=panel.show_shot,
+    )
+    panel.description = env.description
+    tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
+    if not (write or confirm):
+        with env:
+            observation, info = env.reset()
+            panel.show_orbit()
+            if not info["is_success"]:
+                show_changes("Proposed change", env.preview(tuner.begin(observation)), env.description.knobs.unit)
+        goal = "The orbit meets the goal already. " if info["is_success"] else ""
+        print(f"{goal}This was a dry run: nothing was written. To tune, add --confirm or --write.")
+        return
+    print(f"Compiling. The initial settings and the log go to {out}.", flush=True)
+    tuner.rehearse()
+    warnings.filterwarnings("ignore", NOT_RESTORED)  # it is printed below
+    try:
+        with contextlib.suppress(Stopped), panel, env:
+            with contextlib.suppress(Stopped):
+                tuner.run(env, missteer, seed or 0)
+            if confirm and not panel.keep_best():
+                raise Stopped("The best settings were declined.")
+    except BaseException:
+        print(env.outcome or "Nothing was written to the machine.", file=sys.stderr)
+        raise
+    finally:
+        if env.outcome:
+            tuner.save(out)
+    if not panel.conclude(out, env.outcome):
+        raise SystemExit(1 if env.outcome.startswith(NOT_RESTORED) else GOAL_MISSED)
+
+
+def _tuner(
+    env: MachineEnv,
+    name: str | None,
+    policy: Path | None,
+    learns: bool,
+    log: Path | None,
+    seed: int,
+    preset: str | None,
+    options: dict[str, Any],
+) -> "Tuner":
+    from steersman.machine.tuning import Tuner
+    from steersman.options import checked
+    from steersman.training import settings
+    from steersman.training.agent import Agent, Seed, load
+    from steersman.training.saved import load_policy
+
+    checked("seed", seed, Seed)
+    if policy:
+        env.check_policy(agent := load_policy(policy))
+        if learns:
+            agent = load(policy, env, **options)
+    else:
+        assert name is not None
+        settings.check_names(name, options)
+        agent = Agent(name, env, seed=seed, preset=settings.choose_preset(name, preset, "steering"), **options)
+    if log:
+        agent.warm_start(log)
+    return Tuner(agent, learns)

@@ -1,0 +1,8 @@
+"""Live machines behind a guard. Tested on simulated machines only; nothing here replaces an interlock."""
+
+from steersman.machine.environment import MachineEnv
+from steersman.machine.errors import MachineError, Stopped
+from steersman.machine.link import Machine, Reading
+from steersman.machine.shift import restore
+
+__all__ = ["Machine", "MachineEnv", "MachineError", "Reading", "Stopped", "restore"]

@@ -1,0 +1,214 @@
+"""A machine as a Gymnasium environment."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from pydantic import StrictBool
+
+from steersman.errors import UsageError
+from steersman.machine.description import read_description
+from steersman.machine.errors import Stopped
+from steersman.machine.fitting import check_devices
+from steersman.machine.folder import SHOTS, Folder, now
+from steersman.machine.guard import limited
+from steersman.machine.link import Machine
+from steersman.machine.shift import Changes, Confirm, Shift, changes
+from steersman.machine.shots import Shot
+from steersman.machine.systems import check_system
+from steersman.options import Count, checked
+
+if TYPE_CHECKING:
+    from steersman.envs.task import Devices
+    from steersman.training.agent import Agent
+
+
+class MachineEnv(gymnasium.Env):
+    """The machine that `file` describes, behind its guard. It is connected only inside a `with` block.
+
+    It only reads, unless `write` is true or `confirm` is given; either needs a new folder `out`. Each write but those
+    of a restore needs True from `confirm(why, changes)`. `missteer` lets `reset` move the knobs at random. `shots`
+    lowers the file's budget. `machine` stands in for its [machine] table. `on_shot` gets each row of the log.
+
+    A block that ends normally leaves the machine at the best settings seen; any exception restores the initial ones.
+    """
+
+    metadata = {"replayable": False, "render_modes": []}  # noqa: RUF012 (Gymnasium's convention)
+
+    def __init__(
+        self,
+        file: Path | str,
+        *,
+        out: Path | str | None = None,
+        write: bool = False,
+        confirm: Confirm | None = None,
+        missteer: bool = False,
+        shots: int | None = None,
+        machine: Machine | None = None,
+        on_shot: Callable[[dict[str, Any]], None] | None = None,
+    ) -> None:
+        description = read_description(Path(file))
+        check_system(description, machine)
+        knobs, pace = description.knobs, description.shots
+        self._writes = checked("write", write, StrictBool) or confirm is not None
+        self._confirm = checked("confirm", confirm, Callable | None)
+        self._missteer = checked("missteer", missteer, StrictBool)
+        self._on_shot, self._machine = checked("on_shot", on_shot, Callable | None), machine
+        budget = pace.budget if shots is None else checked("shots", shots, Count)
+        if budget > pace.budget:
+            raise UsageError(f"{budget} shots are more than the budget in {file}. Raise shots.budget there.")
+        if budget < 3 * pace.average:
+            raise UsageError(
+                f"{budget} shots are too few to measure, step and check. Allow {3 * pace.average} or more."
+            )
+        if missteer and not knobs.missteer.any():
+            raise UsageError(f"Mis-steering needs limits of its own. Set missteer under [knobs] in {file}.")
+        if self._writes and out is None:
+            raise UsageError("Writing needs a folder for the initial settings and the log. Give a new one as out.")
+        self._folder = None if out is None else Folder(out)
+        if self._folder:
+            self._folder.check_new()
+        self.description = description._replace(shots=pace._replace(budget=budget))
+        self.observation_space = Box(-np.inf, np.inf, (len(description.readings.names),))
+        self.action_space = Box(-1, 1, (len(knobs.names),))
+        self._block: contextlib.AbstractContextManager[None] | None = None
+        self._shift: Shift | None = None
+        self._episode, self._steps, self._over = 0, 0, True
+
+    def __enter__(self) -> Self:
+        if self._shift:
+            raise UsageError("A MachineEnv serves one with block. Make a new one.")
+        shift = Shift(self.description, self._folder if self._writes else None, self._confirm)
+        block = shift.opened(self._machine, functools.partial(self._log, "best", {}))
+        block.__enter__()
+        self._shift, self._block = shift, block
+        return self
+
+    def __exit__(self, *error: Any) -> Any:
+        block, self._block = self._block, None
+        self._episode, self._steps = self._episode + 1, 0  # for the closing shot
+        return block and block.__exit__(*error)
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("A machine cannot be copied or sent to another process.")
+
+    @property
+    def devices(self) -> "Devices":
+        """What the actions and observations mean."""
+        from steersman.envs.task import Devices  # which imports JAX
+
+        knobs, monitors = self.description.knobs, self.description.readings
+        step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
+        return Devices(knobs.names, knobs.unit, step, monitors.names, monitors.unit, weight, reference)
+
+    @property
+    def shots_left(self) -> int:
+        """What the budget still allows. One measurement is kept back, to check the best settings at the end."""
+        pace = self.description.shots
+        return max(0, pace.budget - pace.average - (self._shift.shots.taken if self._shift else 0))
+
+    @property
+    def outcome(self) -> str:
+        """Where the knobs were left, once the work has ended."""
+        return self._shift.outcome if self._shift else ""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Measures. Nothing moves, unless `missteer` asks for a random start around the best settings so far."""
+        if options:
+            raise UsageError(f"A machine takes no options at reset, but got {options!r}.")
+        super().reset(seed=seed)
+        with self._working() as shift:
+            self._episode, self._steps, self._over = self._episode + 1, 0, True
+            if self._missteer and self._writes and shift.measured:
+                reach = self.description.knobs.missteer
+                shift.guard.go_to(shift.best.settings + self.np_random.uniform(-reach, reach), "missteer", shift.permit)
+            answer = self._observed(shift.measure(functools.partial(self._log, "reset", {})))
+            self._over = False
+            return answer
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Moves each knob by action · step, as far as the limits allow, and measures."""
+        if not self._writes:
+            raise UsageError("This machine is open for reading only. To move it, give write=True or confirm=, and out.")
+        if self._over and self._block and not self.outcome:
+            raise UsageError("No episode is under way. Call reset() before step().")
+        with self._working() as shift:
+            before, wanted = shift.guard.settings, self._wanted(shift, action)
+            shift.guard.step(wanted, "step", shift.permit)
+            self._steps, self._over = self._steps + 1, True
+            applied = np.clip((shift.guard.settings - before) / self.description.knobs.step, -1, 1)
+            move = {"requested": wanted, "action": applied}
+            observation, info = self._observed(shift.measure(functools.partial(self._log, "step", move)))
+            truncated = self._cut_short(info["is_success"])
+            self._over = info["is_success"] or truncated
+            info["applied_action"] = applied.astype(np.float32)
+            return observation, -info["rms"], info["is_success"], truncated, info
+
+    def preview(self, action: Any) -> Changes:
+        """Each knob's setting now, and after `step(action)`. Nothing is read or written."""
+        shift = self._open_shift()
+        present = shift.guard.settings
+        return changes(self.description, present, limited(self.description.knobs, present, self._wanted(shift, action)))
+
+    def check_policy(self, agent: "Agent") -> None:
+        """Refuses an agent that was trained on other devices, or in another order, unit or scale."""
+        check_devices(agent._recipe.devices, self.description)
+
+    def _open_shift(self) -> Shift:
+        if self._block is None or self._shift is None:
+            raise UsageError("A machine can be used only inside `with env:`, which restores it after an error.")
+        return self._shift
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[Shift]:
+        shift, pace = self._open_shift(), self.description.shots
+        with shift.guarded():
+            if self.shots_left < pace.average:
+                raise Stopped(f"The budget of {pace.budget} shots is spent.")
+            yield shift
+
+    def _wanted(self, shift: Shift, action: Any) -> np.ndarray:
+        try:
+            values = np.asarray(action)
+        except ValueError:  # a ragged list
+            values = np.asarray(None)
+        if values.dtype.kind not in "iuf" or values.shape != self.action_space.shape:
+            raise UsageError(f"The action must be {len(self.description.knobs.names)} numbers, but it is {action!r}.")
+        with np.errstate(over="ignore"):
+            return shift.guard.settings + values.astype(float) * self.description.knobs.step
+
+    def _observed(self, readings: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        monitors = self.description.readings
+        rms = monitors.rms(readings)
+        return monitors.observation(readings).astype(np.float32), {"rms": rms, "is_success": rms < monitors.goal}
+
+    def _cut_short(self, solved: bool) -> bool:
+        pace = self.description.shots
+        return not solved and (self._steps >= pace.horizon or self.shots_left < pace.average)
+
+    def _log(self, why: str, move: dict[str, np.ndarray], shot: Shot) -> None:
+        """Writes the row of a shot. The `move` goes into the first row after it, and is emptied."""
+        assert self._shift
+        guard, knobs, monitors = self._shift.guard, self.description.knobs, self.description.readings
+        valid, blank = not shot.problem, np.full(len(knobs.names), math.nan)
+        observation = monitors.observation(shot.readings) + (0 if valid else math.nan)
+        rms = monitors.rms(shot.readings) if valid else math.nan
+        solved, stepped = rms < monitors.goal, valid and why == "step"
+        row = {"shot": self._shift.shots.taken, "time": now(), "episode": self._episode, "why": why}
+        row |= {"valid": int(valid), "problem": shot.problem, "charge": float(shot.charge), "reward": -rms}
+        row |= {"terminated": int(stepped and solved), "truncated": int(stepped and self._cut_short(solved))}
+        columns = [(kind, knobs, move.pop(kind, blank)) for kind in ("action", "requested")]
+        columns += [("set", knobs, guard.set_points), ("readback", knobs, guard.readbacks)]
+        columns += [("observation", monitors, observation), ("reading", monitors, shot.readings)]  # type: ignore[list-item]
+        for kind, group, values in columns:
+            row |= {f"{kind}:{name}": value for name, value in group.by_name(values).items()}
+        if self._folder and self._writes:
+            self._folder.append(SHOTS, row)
+        if self._on_shot:
+            self._on_shot(row)

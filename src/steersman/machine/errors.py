@@ -1,0 +1,13 @@
+"""What can stop work on a machine."""
+
+
+class MachineError(RuntimeError):
+    """A fault of the machine or its beam. Its note says where the knobs were left."""
+
+
+class Interference(MachineError):
+    """Somebody else has changed a setting."""
+
+
+class Stopped(Exception):
+    """The shots are spent, or a step was declined. Nothing is wrong: catch it in the `with` block to end there."""

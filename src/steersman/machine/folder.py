@@ -1,0 +1,121 @@
+"""What a run keeps on disk, and the two small files beside a machine file that keep runs apart."""
+
+import contextlib
+import csv
+import datetime
+import io
+import json
+import math
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tomli_w
+
+from steersman.errors import UsageError
+from steersman.files import LOCK, lock_folder, write_text
+from steersman.machine.description import Description, read_description
+from steersman.options import Real, checked
+
+FORMAT = 1
+MACHINE, INITIAL, SHOTS, WRITES, SUMMARY = "machine.toml", "initial.json", "shots.csv", "writes.csv", "summary.json"
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+
+
+class Claim:
+    """The right to write to a machine. Its mark outlives a killed process, and names the run to restore."""
+
+    def __init__(self, machine_file: Path) -> None:
+        self._file = machine_file
+        self._mark = machine_file.with_name(f".{machine_file.name}.unrestored")
+
+    def locked(self) -> contextlib.AbstractContextManager[Any]:
+        try:
+            return filelock.FileLock(self._file.with_name(f".{self._file.name}{LOCK}")).acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"Another tuner is working on {self._file}. Wait for it, or stop it.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot lock {self._file}: {error.strerror}. Its folder must be writable.") from None
+
+    def check_clear(self, own: Path | None = None) -> None:
+        """Refuses a machine that a run has left astray, unless that run is in the folder `own`."""
+        if not self._mark.exists():
+            return
+        left = Path(self._mark.read_text("utf-8"))
+        if own is None or (own != left and left.exists()):  # else it is the same run, whose folder may have moved
+            fix = "or add --keep to that to accept the settings as they are"
+            fix = fix if left.exists() else f"with that folder's new place. If it is lost, delete {self._mark}"
+            raise UsageError(f"An earlier run has not put this machine back. Run `{restore_command(left)}`, {fix}.")
+
+    def mark(self, folder: Path) -> None:
+        write_text(self._mark, str(folder))
+
+    def clear(self) -> None:
+        self._mark.unlink(missing_ok=True)
+
+
+class Folder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).resolve()
+
+    def check_new(self) -> None:
+        try:
+            used = self.path.exists() and any(entry.name != LOCK for entry in self.path.iterdir())
+        except OSError as error:
+            raise UsageError(f"Cannot use {self.path}: {error.strerror}. Choose another folder.") from None
+        if used:
+            raise UsageError(f"{self.path} is not empty. Each run needs a new folder for its initial settings.")
+
+    def begin(self, description: Description, initial: np.ndarray) -> None:
+        with lock_folder(self.path, "Another run is starting"):
+            self.check_new()
+            write_text(self.path / MACHINE, tomli_w.dumps(description.contents))
+            settings = {"unit": description.knobs.unit, "settings": description.knobs.by_name(initial)}
+            self._write_json(INITIAL, {"machine_file": str(description.path), **settings})
+
+    def read(self) -> tuple[Description, np.ndarray]:
+        """The machine as it was described when the run began, and its settings then."""
+        if not (path := self.path / INITIAL).is_file():
+            raise UsageError(f"{self.path} has no {INITIAL}. Give the --out folder of a run that wrote to a machine.")
+        description = read_description(self.path / MACHINE)
+        try:
+            record = json.loads(path.read_bytes())
+            if record["format"] != FORMAT:
+                raise ValueError(f"it has format {record['format']}, and this version reads {FORMAT}")
+            settings = np.array([checked(name, record["settings"][name], Real) for name in description.knobs.names])
+            if not (inside := description.knobs.inside(settings)).all():
+                raise ValueError(f"{description.knobs.listed(~inside)} would be outside the limits")
+            return description._replace(path=Path(record["machine_file"])), settings
+        except (KeyError, OSError, TypeError, ValueError) as error:
+            raise UsageError(f"Cannot restore from {path} ({type(error).__name__}: {error}).") from None
+
+    def append(self, name: str, row: Mapping[str, Any]) -> None:
+        """Adds a row to a CSV file in one write, so that a kill leaves no half of one."""
+        with (self.path / name).open("ab", buffering=0) as file:
+            size, text = file.tell(), io.StringIO()
+            cells = ["" if isinstance(cell, float) and math.isnan(cell) else cell for cell in row.values()]
+            csv.writer(text, lineterminator="\n").writerows([cells] if size else [list(row), cells])
+            if file.write(data := text.getvalue().encode()) < len(data):
+                file.truncate(size)
+                raise OSError(f"There is no room for {self.path / name}.")
+
+    def note_write(self, description: Description, why: str, values: Mapping[str, float]) -> None:
+        knobs = zip(description.knobs.names, description.knobs.channels, strict=True)
+        cells = {f"set:{name}": values.get(channel, math.nan) for name, channel in knobs}
+        self.append(WRITES, {"time": now(), "why": why, **cells})
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        self._write_json(SUMMARY, summary)
+
+    def _write_json(self, name: str, record: Mapping[str, Any]) -> None:
+        write_text(self.path / name, json.dumps({"format": FORMAT, "time": now(), **record}, indent=2) + "\n")
+
+
+def restore_command(folder: Path) -> str:
+    return f"steersman restore {shlex.quote(str(folder))}"

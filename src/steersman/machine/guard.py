@@ -1,0 +1,172 @@
+"""The only code that writes to a machine.
+
+Every write is an absolute set-point within the knob's limits, and at most one step from its last confirmed one.
+A knob is confirmed once its set-point and its read-back both show what was written. No write follows a look that
+found a setting changed by somebody else.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from steersman.machine.description import Knobs
+from steersman.machine.errors import Interference, MachineError
+from steersman.machine.link import Link
+
+RESTORE_ATTEMPTS = 2
+Permit = Callable[[str, np.ndarray], None]  # raises unless the knobs may go to a target for the reason given
+
+
+def limited(knobs: Knobs, present: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """As far along the straight line from `present` to `wanted` as one step may go.
+
+    A knob that is pushed against the limit at which it stands is left out, or it would hold up all the others.
+    """
+    if not np.isfinite(wanted).all():
+        raise MachineError(f"The agent asked for a NaN or an infinity on {knobs.listed(~np.isfinite(wanted))}.")
+    at_low, at_high = present <= knobs.low + knobs.tolerance, present >= knobs.high - knobs.tolerance
+    wanted = np.where((at_low & (wanted < knobs.low)) | (at_high & (wanted > knobs.high)), present, wanted)
+    floor, ceiling = np.maximum(knobs.low, present - knobs.max_step), np.minimum(knobs.high, present + knobs.max_step)
+    allowed, change = np.clip(wanted, floor, ceiling), wanted - present
+    if (cut := (allowed != wanted) & (change != 0)).any():
+        share = np.min((allowed - present)[cut] / change[cut])
+        return np.clip(present + share * change, floor, ceiling)
+    return allowed
+
+
+class Guard:
+    """`record` is told of each write before it is made. `timeout` is the longest wait for a read-back."""
+
+    def __init__(
+        self, knobs: Knobs, link: Link, timeout: float, record: Callable[[str, Mapping[str, float]], None]
+    ) -> None:
+        self._knobs, self._link, self._timeout, self._record = knobs, link, timeout, record
+        self._all, unknown = np.ones(len(knobs.names), bool), np.full(len(knobs.names), math.nan)
+        self.settings = unknown  # as last confirmed
+        self.set_points, self.readbacks = unknown, unknown  # as last seen
+        self.has_written, self._interference = False, ""
+        self._aim = unknown  # of each write that is not confirmed yet
+        self._lowest, self._highest = unknown, unknown  # where our own writes may have left a set-point
+
+    def step(self, wanted: np.ndarray, why: str, permit: Permit) -> np.ndarray:
+        """Makes one limited step toward `wanted` and waits for the read-backs. Returns what was written."""
+        target = limited(self._knobs, self.settings, wanted)
+        if (chosen := target != self.settings).any():
+            permit(why, target)
+            self.settle()
+            self._link.interrupt()
+            self._record(why, values := self._checked(target, chosen))
+            self._expect(target, chosen)
+            self._link.set(values)
+            self.settle()
+        return target
+
+    def go_to(self, goal: np.ndarray, why: str, permit: Permit) -> None:
+        goal = np.clip(goal, self._knobs.low, self._knobs.high)
+        while not np.array_equal(self.step(goal, why, permit), goal):
+            pass
+
+    def settle(self) -> None:
+        """Waits until every knob is confirmed."""
+        if (late := self._wait(self._all)).any():
+            raise MachineError(f"A knob has not settled after {self._timeout:g} s: {self._told(late)}.")
+
+    def unsettled(self) -> np.ndarray:
+        """Which knobs are not confirmed just now."""
+        return self._look(self._all)
+
+    def survey(self) -> np.ndarray:
+        """The set-points, with NaN for those that do not answer in time."""
+        for _ in self._link.polls(self._timeout):
+            self._look(self._all, singly=True)
+            if not np.isnan(self.set_points).any():
+                break
+        return self.set_points
+
+    def restore(self, initial: np.ndarray) -> str:
+        """Goes back in limited steps, and tells which knobs have not arrived.
+
+        One that fails holds up no other. It is tried once more at the end, and otherwise left as it is.
+        """
+        knobs, goal = self._knobs, np.clip(initial, self._knobs.low, self._knobs.high)
+        for _ in range(RESTORE_ATTEMPTS):
+            free = ~np.isnan(self.survey()) & knobs.inside(self.settings)
+            # An unconfirmed write may yet arrive, so it is taken back before any step is measured from there.
+            target = np.clip(self.settings, knobs.low, knobs.high)
+            free = self._attempt(target, free & ~np.isnan(self._aim), free)
+            while True:
+                target = limited(knobs, np.where(free, self.settings, goal), goal)
+                free = self._attempt(target, free & (target != self.settings), free)
+                if np.array_equal(target, goal):
+                    break
+            if free.all():
+                break
+        return self._told(~free)
+
+    def _attempt(self, target: np.ndarray, chosen: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """Writes whatever can be written, and returns the `free` knobs that are then confirmed."""
+        if values := self._checked(target, chosen):
+            with contextlib.suppress(OSError):  # a full disk must not keep the machine from going back
+                self._record("restore", values)
+            self._expect(target, chosen)
+        for channel, value in values.items():
+            with contextlib.suppress(MachineError):  # the read-back tells whether it arrived
+                self._link.set({channel: value})
+        return free & ~self._wait(free, singly=True)
+
+    def _checked(self, target: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
+        """The `chosen` set-points by channel. All writes pass through here, so no slip elsewhere can break a limit."""
+        knobs = self._knobs
+        near = (self.settings - knobs.max_step <= target) & (target <= self.settings + knobs.max_step)
+        if (wrong := chosen & ~(near & (knobs.low <= target) & (target <= knobs.high))).any():
+            raise MachineError(f"A write to {knobs.listed(wrong)} would have broken a limit, and was not made.")
+        return {knobs.channels[index]: float(target[index]) for index in np.flatnonzero(chosen)}
+
+    def _expect(self, target: np.ndarray, chosen: np.ndarray) -> None:
+        self.has_written, target = True, np.where(chosen, target, math.nan)
+        self._aim = np.where(chosen, target, self._aim)
+        self._lowest, self._highest = np.fmin(self._lowest, target), np.fmax(self._highest, target)
+
+    def _wait(self, watched: np.ndarray, singly: bool = False) -> np.ndarray:
+        for _ in self._link.polls(self._timeout):
+            if not (late := self._look(watched, singly)).any():
+                break
+        return late
+
+    def _look(self, watched: np.ndarray, singly: bool = False) -> np.ndarray:
+        """Reads the `watched` knobs, confirms those that have arrived, and returns the others."""
+        knobs, tolerance = self._knobs, self._knobs.tolerance
+        seen = np.array([self.set_points, self.readbacks])
+        for group in np.flatnonzero(watched)[:, None] if singly else [np.flatnonzero(watched)]:
+            seen[:, group] = math.nan
+            channels = [names[index] for names in (knobs.channels, knobs.readbacks) for index in group]
+            with contextlib.suppress(MachineError) if singly else contextlib.nullcontext():
+                seen[:, group] = self._link.get(channels)[0].reshape(2, -1)
+        self.set_points, self.readbacks = points, readbacks = seen
+        if (moved := (points < self._lowest - tolerance) | (points > self._highest + tolerance)).any():
+            changes = (f"{knobs.names[i]} from {self.settings[i]:g} to {points[i]:g}" for i in np.flatnonzero(moved))
+            self._interference = f"Somebody else has changed {', '.join(changes)} {knobs.unit}."
+        if self._interference:
+            raise Interference(self._interference)
+        pending = ~np.isnan(self._aim)
+        expected = np.where(pending, self._aim, np.where(np.isnan(self.settings), points, self.settings))
+        arrived = watched & (abs(points - expected) <= tolerance) & (abs(readbacks - points) <= tolerance)
+        new = (arrived & pending) | np.isnan(self.settings)
+        # In this order, an interrupt between any two of the assignments leaves a state that can be restored from.
+        self.settings = np.where(new, points, self.settings)
+        self._lowest, self._highest = np.where(new, points, [self._lowest, self._highest])
+        self._aim = np.where(new, math.nan, self._aim)
+        return watched & ~arrived
+
+    def _told(self, chosen: np.ndarray) -> str:
+        def state(index: int) -> str:
+            if math.isnan(point := self.set_points[index]):
+                return "cannot be read"
+            aim = self._aim[index]
+            refused = f", not to {aim:g}," if abs(aim - point) > self._knobs.tolerance[index] else ""
+            outside = "" if self._knobs.inside(self.set_points)[index] else ", outside its limits,"
+            return f"is set to {point:g}{refused or outside} and reads back {self.readbacks[index]:g}"
+
+        return "; ".join(f"{self._knobs.names[index]} {state(index)}" for index in np.flatnonzero(chosen).tolist())

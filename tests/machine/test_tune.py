@@ -1,0 +1,173 @@
+"""The commands, in this process, on the tutorial's simulated machine."""
+
+import io
+import itertools
+import json
+import runpy
+import shutil
+import signal
+import sys
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from machine.rig import START, STEP, numbers, offsets, rows_of, writing
+from numpy.testing import assert_allclose, assert_array_equal
+from toys import drawn, small
+
+import steersman
+from steersman import UsageError
+from steersman.beam.matrices import read_matrix, write_matrix
+from steersman.cli import main
+from steersman.machine import MachineError
+from steersman.machine.simulated import Simulated
+
+TUTORIAL = Path(__file__).parents[2] / "docs/tutorial"
+SVD = "tune MACHINE.toml --agent svd --set matrix=R.csv"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command in a copy of the tutorial's folder, and gives its status and all that it printed."""
+    monkeypatch.chdir(shutil.copytree(TUTORIAL, tmp_path, dirs_exist_ok=True))
+    write_matrix("R.csv", read_matrix("line.tfs"))
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def command(line, answers=""):
+        monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{word}\n" for word in answers.split())))
+        with pytest.raises(SystemExit) as stop, warnings.catch_warnings():
+            main(line.split())
+        return stop.value.code, "".join(capsys.readouterr())
+
+    yield command
+    signal.signal(signal.SIGTERM, handler)
+
+
+def magnets():
+    return np.array(list(json.loads(Path("magnets.json").read_text()).values()))
+
+
+def edit(old, new):
+    (file := Path("MACHINE.toml")).write_text(file.read_text().replace(old, new))
+
+
+def test_a_dry_run_writes_nothing_and_shows_what_a_real_one_writes_first(run, tmp_path):
+    status, text = run(f"{SVD} --out run")
+    assert (status, sorted(path.name for path in tmp_path.iterdir())) == (0, ["MACHINE.toml", "R.csv", "line.tfs"])
+    assert "dry run" in text and "BPM6" in text
+    status, told = run(f"{SVD} --out run --write")
+    assert (status, "is reached" in told) == (0, True)
+    proposed = [float(line.split("→")[1].split()[0]) for line in text.splitlines() if "→" in line]
+    assert_allclose(numbers(rows_of(Path("run/writes.csv"))[0], "set"), proposed, rtol=1e-5)
+    assert_array_equal(numbers(rows_of(Path("run/shots.csv"))[-1], "set"), magnets())
+    assert "meets the goal already" in run(SVD)[1]
+    assert "Would restore" in run("restore run --dry-run")[1] and magnets().any()
+    assert (run("restore run")[0], magnets().any()) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("answers", "steps", "kept"), [("y what? y n y", 2, True), ("y n n", 1, False), ("y", 1, False), ("n", 0, False)]
+)
+def test_confirm_asks_before_each_step_and_at_the_end(run, answers, steps, kept):
+    edit("max_step = 0.05", "max_step = 0.01"), edit("missteer = 0.05", "")
+    status, text = run(f"{SVD} --out run --confirm", answers)
+    assert [row["why"] for row in rows_of(Path("run/writes.csv"))].count("step") == steps
+    assert (status, bool(steps and magnets().any()), "stays at the best" in text) == (3, kept, kept)
+
+
+def test_a_wrong_polarity_ends_at_the_abort_limit_and_is_undone(run):
+    write_matrix("R.csv", (true := read_matrix("R.csv"))._replace(values=-true.values))
+    status, text = run(f"{SVD} --out run --write")
+    assert (status, magnets().any()) == (1, False)
+    assert "back at its initial settings" in text and "Error: The orbit is beyond the abort limit" in text
+
+
+def test_missteering_spends_the_budget_and_the_log_warm_starts_an_agent(run):
+    status, _ = run("tune MACHINE.toml --agent response --out first --write --missteer --shots 40")
+    rows = rows_of(Path("first/shots.csv"))
+    assert status == 0 and len(rows) in (39, 40)
+    assert "missteer" in {row["why"] for row in rows_of(Path("first/writes.csv"))}
+    assert steersman.load("first").steps == sum(row["why"] == "step" for row in rows)
+    run("restore first")
+    edit("max_step = 0.05", "")
+    assert run("tune MACHINE.toml --agent response --out second --write --warm-start first/shots.csv")[0] == 0
+    assert len(rows_of(Path("second/shots.csv"))) <= 4 < [row["terminated"] for row in rows].index("1")
+
+
+def test_a_policy_is_checked_and_exported_with_the_machines_limits(run):
+    run(f"{SVD} --out run --write")
+    assert run("export run")[0] == 0
+    devices = runpy.run_path("run/policy_numpy.py")["INTERFACE"]["devices"]
+    assert (devices["knobs"][0], devices["knob_unit"], devices["reference"][1]) == ("COR1", "mrad", 0.5)
+    assert (devices["low"], devices["step"], devices["max_step"]) == ([-1] * 6, [0.1] * 6, [0.05] * 6)
+    run("restore run")
+    assert run("tune MACHINE.toml --policy run --out again --write")[0] == 0
+    before = magnets()
+    edit('"COR1", "COR2"', '"COR2", "COR1"')
+    for line in ("tune MACHINE.toml --policy run --write", "export run --machine MACHINE.toml"):
+        status, text = run(line)
+        assert (status, "knobs are in another order" in text) == (2, True)
+    assert_array_equal(magnets(), before)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tune MACHINE.toml --write", "either --agent or --policy"),
+        ("tune MACHINE.toml --agent svd --write --confirm", "exclude each other"),
+        ("tune MACHINE.toml --policy p --write --set gamma=0", "Add --learn"),
+        ("tune MACHINE.toml --agent svd --write --set env.goal=1", "Describe the machine"),
+        ("tune MACHINE.toml --agent svd --write --warm-start svd", "takes a shot log"),
+        ("tune MACHINE.toml --agent svd --write --out .", "is not empty"),
+        ("tune MACHINE.toml --agent dqn --write", "needs discrete actions"),
+        ("tune MACHINE.toml --agent naf --write --set num_envs=2", "num_envs"),
+        ("tune MACHINE.toml --agent svd --write --shots 500", "more than the budget"),
+        ("tune machine.tml --agent svd", "Cannot read machine.tml"),
+        ("restore .", "has no initial.json"),
+        ("export . --format onx", "Did you mean 'onnx'"),
+    ],
+)
+def test_a_mistake_moves_nothing_and_leaves_nothing(run, tmp_path, line, message):
+    status, text = run(line)
+    assert (status, message in text, len(list(tmp_path.iterdir()))) == (2, True, 3), text
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("agent", ["per-naf2", "response"])
+def test_nothing_is_compiled_between_the_first_write_and_the_last(run, monkeypatch, agent):
+    events, write = [], Simulated.set
+
+    def note(event, *_, **__):
+        events.extend(["compile"] if event.endswith("jaxpr_to_mlir_module_duration") else [])
+
+    monkeypatch.setattr(Simulated, "set", lambda *call: events.append("write") or write(*call))
+    jax.clear_caches()  # or earlier tests would have compiled for it
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        run(f"tune MACHINE.toml --agent {agent} --write --missteer --shots 30")
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert [event for event, _ in itertools.groupby(events)].count("write") == 1 and events[0] == "compile"
+
+
+def test_learning_in_python_stores_only_good_shots_and_what_was_applied(tmp_path, line):
+    env = writing(tmp_path, line, {"knobs": {"max_step": (STEP / 4).tolist()}})
+    agent = small(env, exploration=1.0)
+    line.before = lambda line, _: line.forced.update({"M2": 0.0} if agent.steps == 6 else {})
+    with pytest.raises(UsageError, match="only inside"):
+        agent.learn(1)
+    with pytest.raises(MachineError, match="Exactly 0"), env:
+        for unasked in (agent.evaluate, lambda: agent.learn(1, out=tmp_path / "agent", eval_episodes=1)):
+            with pytest.raises(UsageError, match=r"real machine|second copy"):
+                unasked()
+        assert agent.learn(3, out=tmp_path / "agent").steps == len(line.writes) == 3  # no closing evaluation
+        agent.learn(10)
+    batch = drawn(agent)
+    assert agent.steps == len(np.unique(batch.action, axis=0)) == 6 and abs(batch.action).max() == pytest.approx(0.25)
+    changes = [offsets(action * STEP) - offsets(0 * STEP) for action in batch.action]
+    assert_allclose((batch.next_obs - batch.obs)[:, 0], changes, atol=2e-3)
+    assert_array_equal(line.points, START)
