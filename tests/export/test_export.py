@@ -41,7 +41,8 @@ def stirred(name, observation_space=VECTOR, action_space=None, **options):
 
     session = agent._session
     state, scalers = jax.device_get(session.progress.policy)
-    state = jax.tree.map(stir(lambda shape: 0.05 * rng.normal(size=shape)), state)
+    size = 0.5 if action_space is CHOICES else 0.05  # enough for the best choice to vary, too little to saturate
+    state = jax.tree.map(stir(lambda shape: size * rng.normal(size=shape)), state)
     scalers = jax.tree.map(stir(lambda shape: rng.uniform(1, 9, shape)), scalers)
     session.progress = session.progress._replace(policy=session.progress.policy._replace(state=state, scalers=scalers))
     return agent
@@ -51,7 +52,7 @@ def observations(space, count=40):
     rng = np.random.default_rng(1)
     if space.dtype == np.uint8:
         return (rng.integers(256, size=(count, *space.shape)) * rng.uniform(size=(count, 1, 1, 1))).astype(np.uint8)
-    return rng.normal(5, 4, (count, *space.shape)).astype(np.float32)
+    return rng.normal(5, 6, (count, *space.shape)).astype(np.float32)
 
 
 def exported(agent, folder, format):
@@ -70,6 +71,7 @@ def exported(agent, folder, format):
 def check_formats(agent, folder, formats=("numpy", "onnx", "torch")):
     batch = observations(agent.observation_space)
     expected, stacks = agent.predict(batch, deterministic=True)
+    assert len(np.unique(expected, axis=0)) > 1
     for format in formats:
         inputs = batch
         if stacks is not None and format != "numpy":
@@ -77,7 +79,6 @@ def check_formats(agent, folder, formats=("numpy", "onnx", "torch")):
         actions = exported(agent, folder, format)(inputs)
         assert actions.shape == expected.shape
         assert_allclose(actions, expected, rtol=0, atol=1e-5, err_msg=format)
-        print(format, abs(actions - expected).max(), len(np.unique(expected)))
 
 
 @pytest.fixture
@@ -115,11 +116,12 @@ class Own(nn.Module):
         ("ppo", IMAGE, {"frame_stack": 2}),
         ("ppo", VECTOR, {"network": "fourier", "fourier_order": 1}),
         ("ppo", VECTOR, {"network": Own(), "activation": "silu"}),
+        ("svd", VECTOR, {"matrix": [[1, 0, 0], [2, 1, 0], [0, 3, 1], [1, 1, 9]]}),
         ("naf", Box(-9, 9, (2, 2)), {"action_space": Box(-1, 1, (1,))}),
     ],
-    ids=lambda value: str(value.get("network", "usual")).partition("(")[0] if isinstance(value, dict) else "",
+    ids=["impala twins", "stacked images", "fourier", "own network", "svd", "one action"],
 )
-def test_every_torso_exports(name, space, options, tmp_path, extras):
+def test_other_torsos_and_shapes_export(name, space, options, tmp_path, extras):
     agent = stirred(name, space, **options)
     check_formats(agent, tmp_path, ("onnx", "torch") if space is IMAGE else ("numpy", "onnx", "torch"))
     if space is IMAGE:

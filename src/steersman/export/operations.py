@@ -32,8 +32,10 @@ def single(graph: Graph, name: str, params: Any, inputs: list[Any], shape: Any, 
         return _pooling(graph, x, params, shape)
     if name == "convert_element_type":
         return x if x.dtype == dtype else graph.add("cast", inputs, shape, dtype, dtype=dtype)
-    if name in ("squeeze", "expand_dims") or (name == "reshape" and params["dimensions"] is None):
+    if name == "squeeze":
         return graph.reshape(x, shape)
+    if name == "reshape":
+        return graph.reshape(graph.transpose(x, list(params["dimensions"] or range(len(x.shape)))), shape)
     if name == "transpose":
         return graph.transpose(x, list(params["permutation"]))
     if name == "broadcast_in_dim":
