@@ -30,7 +30,8 @@ def lattice(ring, corrector_length=0.0):
             cell{n}: line=(cor{n}, qf{n}, gap, bend, gap, qd{n}, bpm{n}, lens{n}, gap, bend, gap);""")
     madx.input(f"""
         whole: line=({", ".join(f"cell{n}" for n in range(CELLS))}); use, sequence=whole;
-        select, flag=twiss, class=kicker, column=name,keyword,s,betx,bety,mux,muy; select, flag=twiss, class=monitor;""")
+        select, flag=twiss, class=kicker, column=name,keyword,s,betx,bety,mux,muy;
+        select, flag=twiss, class=monitor;""")
     return madx
 
 

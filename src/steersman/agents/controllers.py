@@ -8,4 +8,5 @@ CONTROLLERS: dict[str, tuple[Any, ...]] = {
     "cobyla": ("steersman.control.cobyla:COBYLA", "correctors", "SciPy's search, afresh in every episode"),
     "gp-mpc": ("steersman.control.gp_mpc:GPMPC", "planners", "Plans ahead in a Gaussian-process model"),
     "ae-dyna": ("steersman.control.ae_dyna:AEDyna", "planners", "Trains SAC inside an ensemble of models"),
+    "apg": ("steersman.control.apg:APG", "apg", "Trains a policy by differentiating through a pure-JAX task"),
 }

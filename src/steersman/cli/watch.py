@@ -11,7 +11,7 @@ from typer import Argument, Option
 from steersman.cli.assignments import gather
 from steersman.errors import UsageError
 
-PANELS = "screen, orbit, rms, correctors, reward, values, distribution, observation or module:class"
+PANELS = "screen, orbit, rms, spot, correctors, reward, values, distribution, observation or module:class"
 
 
 def watch(

@@ -36,10 +36,12 @@ TASKS: dict[str, TaskEntry] = {
         "steersman.beam.tasks:LINAC4", "Steer CERN's LINAC4, from its measured response", "steering", 1500
     ),
     "linac4-noisy": TaskEntry("steersman.beam.tasks:LINAC4_NOISY", "LINAC4 with noisy monitors", "steering", 1500),
-    "ares": TaskEntry("steersman.beam.ares:ARES", "Place and focus the beam of DESY's ARES on a screen", None, 20_000),
-    "fel": TaskEntry("steersman.beam.fel:FEL", "Tune four mirrors for a free-electron laser's intensity", None, 2000),
+    "ares": TaskEntry(
+        "steersman.beam.ares:ARES", "Place and focus the beam of DESY's ARES on a screen", "ares", 20_000
+    ),
+    "fel": TaskEntry("steersman.beam.fel:FEL", "Tune four mirrors for a free-electron laser's intensity", "fel", 2000),
     "fel-drifting": TaskEntry(
-        "steersman.beam.fel:DRIFTING_FEL", "The FEL with noise, and an optimum that moves between runs", None, 2000
+        "steersman.beam.fel:DRIFTING_FEL", "The FEL with noise, and an optimum that moves between runs", "fel", 2000
     ),
     "Pendulum-v1": TaskEntry(
         "steersman.envs.pendulum:PENDULUM", "Swing a pendulum up and hold it there", "pendulum", 20_000
@@ -49,7 +51,7 @@ TASKS: dict[str, TaskEntry] = {
     "MountainCar-v0": TaskEntry("steersman.envs.classic:MOUNTAIN_CAR", "Rock a car out of a valley", None, 200_000),
     "catch": TaskEntry("steersman.envs.catch:CATCH", "Catch a falling ball, from 10 × 10 pixels", None, 20_000),
 }
-FILE_PRESET = "steering"
+FILE_PRESET = "beamline"
 
 
 def steps_for_file(correctors: int) -> int:

@@ -7,6 +7,7 @@ from steersman.video.lines import CumulativeReward, Lines, QValues
 from steersman.video.panel import Panel
 from steersman.video.recording import record
 from steersman.video.screen import Screen
+from steersman.video.spot import Spot
 
 __all__ = [
     "Correctors",
@@ -20,5 +21,6 @@ __all__ = [
     "QValues",
     "ReturnDistribution",
     "Screen",
+    "Spot",
     "record",
 ]

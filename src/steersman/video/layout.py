@@ -20,6 +20,7 @@ from steersman.video.film import Film
 from steersman.video.lines import CumulativeReward, Lines, QValues, value_question
 from steersman.video.panel import Caption, Panel
 from steersman.video.screen import Screen, has_screen
+from steersman.video.spot import Spot, has_spot, is_ares
 
 Layout = Sequence[Panel | str | Sequence[Panel | str]]  # columns from left to right, each a panel or a stack of them
 AREA = 9.6 * 5.4  # square inches, so that a video looks the same at any number of pixels
@@ -40,6 +41,7 @@ class Observation(Lines):
 NAMED: dict[str, Callable[[], Panel]] = {
     "screen": Screen,
     "orbit": Orbit,
+    "spot": Spot,
     "correctors": Correctors,
     "rms": OrbitRMS,
     "reward": CumulativeReward,
@@ -62,7 +64,9 @@ def columns_of(layout: Layout) -> list[list[Panel]]:
 
 
 def default_layout(film: Film) -> Layout:
-    if is_steering(film):
+    if has_spot(film):
+        return ["spot", ["reward", "correctors"]]
+    if is_steering(film) and not is_ares(film):
         return ["orbit", ["rms", "correctors"]]
     charts = ["reward"]
     with contextlib.suppress(UsageError):  # which is how an agent says that it does not learn this
