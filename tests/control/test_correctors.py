@@ -54,6 +54,11 @@ def test_the_matrix_is_learnt_from_the_actions_that_a_guard_lets_through(name):
     np.testing.assert_allclose(correction(agent), [-0.3, 0.2], atol=0.005)
 
 
+def test_response_first_probes_every_knob_by_a_quarter():
+    steersman.Agent("response", line := Line()).learn(1)
+    np.testing.assert_allclose(np.abs(np.diff(line.visited, axis=0)), 0.25, rtol=1e-5)
+
+
 def test_response_is_blind_to_the_units_of_the_readings():
     lines = [Line(SKEW * unit, noise=0.01 * unit, goal=0.05 * unit) for unit in (1, 1e-9, 1e9)]
     for line in lines:
@@ -65,7 +70,7 @@ def test_response_is_blind_to_the_units_of_the_readings():
 def test_response_finds_the_least_squares_correction_within_the_bounds(seed):
     rng = np.random.default_rng(seed)
     matrix, orbit = rng.normal(size=(3, 2)), 2 * rng.normal(size=3)
-    action = correction(steersman.Agent("response", Line(matrix), matrix=matrix, caution=0), orbit)
+    action = correction(steersman.Agent("response", Line(matrix), matrix=matrix, caution=0, effort=0), orbit)
     assert np.abs(action).max() <= 1
     assert np.sum((orbit + matrix @ action) ** 2) / 2 <= lsq_linear(matrix, -orbit, (-1, 1)).cost + 0.005
 
@@ -82,6 +87,21 @@ def test_response_holds_an_orbit_at_the_noise_and_leaves_a_useless_knob_alone():
     steersman.Agent("response", line).learn(1000)
     assert np.abs(np.array(line.visited)[20:, 0]).max() < 0.04
     assert np.ptp(np.array(line.visited)[20:, 1]) < 0.5
+
+
+def test_response_does_not_drive_correctors_apart_when_the_goal_lies_below_the_noise():
+    matrix = steersman.make("awake").task.matrix
+    steersman.Agent("response", line := Line(matrix, noise=0.02, goal=0, horizon=300)).learn(300)
+    assert np.abs(line.visited - line.visited[0]).max() < 3
+    assert np.sqrt(np.mean((line.visited[100:] @ matrix.T) ** 2)) < 0.02
+
+
+@pytest.mark.parametrize("shots", [1, 100], ids=["spike", "lasting kick"])
+def test_response_keeps_its_matrix_when_something_else_moves_the_orbit(shots):
+    agent = steersman.Agent("response", line := Line(noise=0.005, goal=0, horizon=100)).learn(30)
+    quiet, first = line.read, line.shots
+    line.read = lambda: quiet() + SKEW @ [0.5, 0.5] * (line.shots <= first + shots)
+    np.testing.assert_allclose(correction(agent.learn(3)), [-0.3, 0.2], atol=0.01)
 
 
 def test_response_goes_on_probing_while_nothing_responds():
