@@ -120,7 +120,59 @@ SAMPLES = {
     "tf/c51_acrobot": classic("Acrobot-v1", evaluates=True) | atoms(51, 10) | adam(0.1, 3.125e-4),
 }
 
+FEW_STEPS = {
+    **ATARI | adam(1e-4, 1.5e-4) | {"n_step": 10, "update_every": 1, "double": True, "dueling": True},
+    **{"environment.sticky_actions": False, "environment.terminal_on_life_loss": True, "environment.no_ops": 29},
+    **{"runner.num_iterations": 10, "runner.training_steps": 10_000, "runner.num_eval_episodes": 100},
+}
+NOISY = {"name": "rainbow", "noisy": True, "epsilon": None, "epsilon_fraction": None}
+DER = {
+    **FEW_STEPS | PRIORITIES | atoms(51, 10) | constant_epsilon(1600) | NOISY,
+    **{"n_step": 10, "target_period": 2000, "_first_noise": 0.1, "_epsilon_waits": None, "augment": False},
+}
+SOFT = {"mixture": "soft", "num_experts": 4, "tokens": "position", "capacity_factor": 1, "big_experts": False}
+JOYSTICK = {
+    **{"environment.name": "ALE/Asterix-v5", "environment.continuous": True, "environment.threshold": 0.5},
+    **{"network": "sac-ae", "frame_stack": 4, "runner.clip_rewards": False, "runner.max_steps_per_episode": 27_000},
+}
+LABS = {
+    "atari_100k/DER": DER,
+    "atari_100k/DrQ_eps": {
+        **FEW_STEPS | HUBER | {"warmup_steps": 1600, "target_period": 1, "anneal_steps": 5000},
+        **{"augment": True, "image_shift": 4, "intensity_noise": 0.05, "jumps": 0},
+    },
+    "atari_100k/SPR": {
+        **DER | {"warmup_steps": 2000, "min_replay_size": 0, "updates_per_step": 2, "target_period": 1},
+        **{"augment": True, "jumps": 5, "spr_weight": 5, "_first_noise": None},
+        **{"_epsilon_waits": True, "_noisy_epsilon_steps": 2001, "runner.keep_every": 1},
+    },
+    "moes/DER": DER | SOFT,
+    "moes/dqn": SAMPLES["jax/dqn"] | SOFT | {"num_experts": 8},
+    "moes/dqn_cartpole_moe": SAMPLES["jax/dqn_cartpole"] | SOFT,
+    "moes/full_rainbow": SAMPLES["jax/full_rainbow"] | SOFT | {"network": "impala"},
+    "cale/ppo_cale": {
+        **PPO | adam(2.5e-4, 1e-5) | JOYSTICK,
+        **{"rollout_steps": 1024, "epochs": 3, "batch_size": 256, "clip_range": 0.1, "entropy_weight": 0.01},
+        **{"_anneal_updates": 117_600, "hidden_sizes": (64, 64), "activation": "tanh", "_joint": "encoder"},
+        **{"_squash": True, "epsilon_greedy": False, "runner.num_iterations": 200, "runner.training_steps": 250_000},
+    },
+    "cale/sac_cale_100k": {
+        **JOYSTICK | adam(1e-4, 1.5e-4) | {"name": "sac", "share_encoder": True, "hidden_sizes": (512,)},
+        **{"_reward_scale": 0.1, "n_step": 10, "warmup_steps": 1600, "update_every": 1, "batch_size": 32},
+        **{"epsilon_greedy": True, "final_epsilon": 0.1, "epsilon_eval": 0.05, "epsilon_steps": 5000},
+        **{"environment.sticky_actions": False, "environment.terminal_on_life_loss": True},
+        **{"runner.num_iterations": 10, "runner.training_steps": 10_000, "runner.evaluation_steps": None},
+    },
+    "sac_from_pixels/sac_pixels": {
+        **SAMPLES["jax/sac"] | {"network": "sac-ae", "share_encoder": True, "hidden_sizes": (1024, 1024)},
+        **{"frame_stack": 3, "environment.name": "dmc/cheetah-run", "environment.action_repeat": 4},
+        **{"environment.pixels": True, "runner.max_steps_per_episode": 250, "runner.evaluation_steps": None},
+    },
+}
+
 
 def path_of(sample, data):
     framework, name = sample.split("/")
+    if sample in LABS:
+        return next(data("dopamine/gin").glob(f"dopamine/labs/{framework}/**/{name}.gin"))
     return next(data("dopamine/gin").glob(f"dopamine/{framework}/agents/*/configs/{name}.gin"))

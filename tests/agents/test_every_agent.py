@@ -24,7 +24,17 @@ OWN = {
     "qr-dqn": {"atoms": 4, "double": True, "prioritized": True, "anneal_steps": 2000, "epsilon": 0.3},
     "iqn": {"cosines": 4, "dueling": True, "n_step": 2, "anneal_steps": 2000, "epsilon": 0.3},
 }
-LEARNERS = [name for name, entry in AGENTS.items() if entry.source.startswith("steersman.agents.")]
+LABS = {
+    "drq": {"anneal_steps": 400, "epsilon": 0.3},
+    "spr": {"hidden_sizes": [16, 16], "jumps": 2, "updates_per_step": 1},
+    "soft-moe": {"hidden_sizes": [16, 16], "num_experts": 2, "anneal_steps": 2000, "epsilon": 0.3},
+}
+SETTINGS_OF_OTHERS = ("der", "otrainbow", "drq-eps")
+LEARNERS = [
+    name
+    for name, entry in AGENTS.items()
+    if entry.source.startswith("steersman.agents.") and name not in (*LABS, *SETTINGS_OF_OTHERS)
+]
 CASES = [(name, kind) for name in LEARNERS for kind in defaults(name).algorithm.handles]
 
 
@@ -48,6 +58,18 @@ def test_it_learns_and_resumes_exactly(name, kind, loop, tmp_path):
     else:
         np.testing.assert_allclose(actions, [[0.5], [-0.5]], atol=0.25)
     np.testing.assert_allclose(resumed.value(CUES), 0.8, atol=0.25)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", LABS)
+def test_an_agent_of_the_labs_learns_and_resumes_exactly_whether_or_not_it_is_inspected(name, tmp_path):
+    agent = new(name, "discrete", n_step=1, **LABS[name]).learn(1001, out=tmp_path, collectors=["csv"], eval_episodes=0)
+    resumed = steersman.load(tmp_path, env=Delayed()).learn(499)
+    assert_same_run(resumed, new(name, "discrete", n_step=1, **LABS[name]).learn(1500))
+    assert resumed.predict(CUES, deterministic=True)[0].tolist() == [-1, 0]
+    logged = next(tmp_path.glob("metrics/**/*.csv")).read_text()
+    assert ("SPRLoss" in logged, "Stats/selected_expert1" in logged) == (name == "spr", name == "soft-moe")
+    assert ("Stats/dormant_percentage" in logged) == agent._session.learner.algorithm.has_readings
 
 
 @pytest.mark.parametrize(

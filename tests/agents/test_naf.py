@@ -58,7 +58,7 @@ def slow_loss(agent, online, target, batch):
         return layer(params["value"], hidden)[0], np.tanh(layer(params["mean"], hidden) + linear), diagonal, below
 
     twins, total, priorities = range(2 if agent.twins else 1), 0, []
-    for obs, action, reward, discount, next_obs, weight in zip(*batch, strict=True):
+    for obs, action, reward, discount, next_obs, weight in zip(*batch[:6], strict=True):
         y = reward + discount * min(outputs(target["params"], twin, next_obs)[0] for twin in twins)
         errors = [abs(y - matrix_q(*outputs(online["params"], twin, obs), action)) for twin in twins]
         total += weight * sum(e - 0.5 if agent.loss == "huber" and e > 1 else e**2 / 2 for e in errors)

@@ -112,7 +112,7 @@ def test_q_learning(name, options, mean, cost):
 
     def loss(params):
         total = 0
-        for obs, action, reward, discount, next_obs, weight in zip(*batch, strict=True):
+        for obs, action, reward, discount, next_obs, weight in zip(*batch[:6], strict=True):
             best = np.argmax([mean(row) for row in outputs(online if agent.double else target, next_obs)])
             total += weight * cost(outputs(params, obs)[action], outputs(target, next_obs)[best], reward, discount)
         return total / len(batch.reward)
@@ -273,7 +273,7 @@ def test_policy_gradient(name, discrete):
         "a2c": {"entropy_weight": 0.3},
         "ppo": {"entropy_weight": 0.3, "epochs": 1, "rollout_steps": 6, "batch_size": 6, "gae_lambda": 0.7},
     }
-    (agent, state), (obs, action, reward, discount, next_obs, _) = (
+    (agent, state), (obs, action, reward, discount, next_obs, *_) = (
         build(name, discrete, **options.get(name, {})),
         transitions(discrete, 6),
     )

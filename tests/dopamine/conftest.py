@@ -28,10 +28,17 @@ def resolve(load, monkeypatch, tmp_path):
     """The flat settings of an experiment, built with stand-ins for the compiled learner and the heavy simulators."""
     from steersman.dopamine.factories import create_either_runner
     from steersman.envs.atari import AtariEnv
+    from steersman.envs.dmc import ControlEnv
+    from steersman.envs.joystick import joystick_space
 
     def game(self, name, preprocessing, render_mode=None):
         self.name, self.preprocessing = name, preprocessing
-        self.observation_space, self.action_space = Box(0, 255, (84, 84, 1), np.uint8), Discrete(6)
+        self.observation_space = Box(0, 255, (84, 84, 1), np.uint8)
+        self.action_space = joystick_space() if preprocessing.continuous else Discrete(6)
+
+    def control(self, name, preprocessing, render_mode=None):
+        self.name, self.preprocessing, self.action_space = name, preprocessing, Box(-1, 1, (6,))
+        self.observation_space = Box(0, 255, (84, 84, 3), np.uint8) if preprocessing.pixels else Box(-9, 9, (17,))
 
     def simulator(name, **options):
         shapes = {"HalfCheetah-v5": (17, Box(-1, 1, (6,))), "LunarLander-v3": (8, Discrete(4))}
@@ -44,6 +51,7 @@ def resolve(load, monkeypatch, tmp_path):
     make = gymnasium.make
     monkeypatch.setattr(gymnasium, "make", simulator)
     monkeypatch.setattr(AtariEnv, "__init__", game)
+    monkeypatch.setattr(ControlEnv, "__init__", control)
     monkeypatch.setattr("steersman.training.agent.Session", mock.Mock())
     monkeypatch.setattr("steersman.training.agent.Trainer", mock.Mock())
 

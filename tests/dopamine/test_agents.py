@@ -147,7 +147,10 @@ def test_the_command_survives_a_kill(load, tmp_path):
 AGENTS = ("JaxDQN", "JaxRainbow", "JaxQuantile", "JaxImplicitQuantile", "DQN", "Rainbow", "SAC")
 LOSSES = {
     "jax/ppo": {"Losses/Combined", "Losses/Actor", "Losses/Critic", "Losses/Entropy"},
-    "jax/sac": {"Losses/Critic", "Losses/Actor", "Losses/Alpha", "Values/Alpha"},
+    "jax/sac": {
+        *("Losses/Critic", "Losses/Actor", "Losses/Alpha", "Values/Alpha"),
+        *("Values/CriticValues1", "Values/CriticValues2", "Values/TargetValues1", "Values/TargetValues2"),
+    },
 }
 SHORT = [
     *(f"{agent}Agent.min_replay_history = 3" for agent in AGENTS),

@@ -2,11 +2,10 @@
 
 import json
 import math
-import re
 import warnings
 
 import pytest
-from gin_samples import SAMPLES, path_of
+from gin_samples import LABS, SAMPLES, path_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,20 +35,15 @@ def notices(resolve, *given):
     return [str(notice.message) for notice in caught]
 
 
-@pytest.mark.parametrize("sample", SAMPLES)
+@pytest.mark.filterwarnings("ignore:.*cheetah run stands in")
+@pytest.mark.parametrize("sample", SAMPLES | LABS)
 def test_a_sample_file_resolves_to_the_published_settings(sample, data, resolve):
-    settings = resolve(path_of(sample, data))
-    assert {name: settings.get(name) for name in SAMPLES[sample]} == SAMPLES[sample]
+    settings, expected = resolve(path_of(sample, data)), (SAMPLES | LABS)[sample]
+    assert {name: settings.get(name) for name in expected} == expected
 
 
-def test_the_table_has_every_sample_and_those_of_the_labs_are_refused_by_line(data, resolve):
-    files = set(data("dopamine/gin").rglob("*.gin"))
-    labs = {path for path in files if "labs" in path.parts}
-    assert files - labs == {path_of(sample, data) for sample in SAMPLES}
-    assert len(labs) == 10
-    for path in labs:
-        with pytest.raises(UsageError, match=rf"{re.escape(str(path))}:\d+: \w+ is from Dopamine's labs"):
-            resolve(path)
+def test_the_table_has_every_sample(data):
+    assert set(data("dopamine/gin").rglob("*.gin")) == {path_of(sample, data) for sample in SAMPLES | LABS}
 
 
 @pytest.mark.parametrize(
@@ -177,7 +171,7 @@ def test_includes_macros_blocks_and_both_spellings(resolve, tmp_path):
         ("JaxDQNAgent.gamma = %a\na = %b\nb = [%a]", "%a is defined by itself"),
         ("JaxDQNAgent.network = @NatureDQNNetwrk", "Did you mean 'NatureDQNNetwork'"),
         ("JaxDQNAgent.network = @ActorCriticNetwork", "cannot be @ActorCriticNetwork. Choose from: @NatureDQNNetwork"),
-        ("JaxDQNAgent.network = @NatureDQNMoE", "labs, which are not supported"),
+        ("JaxDQNAgent.network = @labs.redo.networks.ScalableNatureDQNNetwork", "labs that is not supported"),
         ("JaxDQNAgent.network = @NatureDQNNetwork", "JaxDQNAgent.network sets network"),
         ("JaxDQNAgent.epsilon_fn = None", "Choose from: @linearly_decaying_epsilon, @identity_epsilon"),
         ("JaxDQNAgent.preprocess_fn = @preprocess_atari_inputs", "only be None or @identity_preprocess_fn"),
@@ -185,7 +179,7 @@ def test_includes_macros_blocks_and_both_spellings(resolve, tmp_path):
         ("ClassicControlDQNNetwork.min_vals = (1, 2, 3, 4)", "Bind both min_vals and max_vals"),
         ("ReplayBuffer.max_capacity = 1", "ReplayBuffer.max_capacity sets replay_capacity"),
         ("create_agent.agent_name = 'jax_dqm'", "Did you mean 'jax_dqn'"),
-        ("create_agent.agent_name = 'moe_dqn'", "labs, which are not supported"),
+        ("NatureDQNMoE.moe_type = 'EXPERTCHOICE'", "cannot be 'EXPERTCHOICE'"),
         ("create_agent.agent_name = jax_dqn", "Text needs quotes"),
         ("create_runner.schedule = 'train'", "'continuous_train_and_eval' or 'continuous_train'"),
         ("create_gym_environment.environment_name = 'Cartpole'", "Did you mean 'CartPole-v0'"),
@@ -212,9 +206,9 @@ def test_a_mistake_fails_with_its_file_and_line_and_writes_nothing(line, message
 @pytest.mark.parametrize(
     ("bindings", "message"),
     [
-        ([PONG], "create_agent.agent_name has no default"),
+        ([PONG], "Give --agent, or bind create_agent.agent_name"),
         ([CARTPOLE, "create_runner.schedule = 'continuous_train'"], "TrainRunner with the schedule"),
-        ([PONG, "create_atari_environment.continuous_action_threshold = .5"], "labs, which are not supported"),
+        ([PONG, "create_atari_environment.continuous_action_threshold = 1"], "less than 1"),
         ([PENDULUM, "create_continuous_agent.agent_name = 'jax_dqn'"], "needs discrete actions"),
     ],
 )

@@ -70,5 +70,14 @@ class Algorithm(Node):
         """The chance that `act` takes each discrete action."""
         raise UsageError("This agent gives no action probabilities.")
 
+    @property
+    def has_readings(self) -> bool:
+        """Whether `readings` is worth compiling. Only an algorithm with replay can have any."""
+        return False
+
+    def readings(self, state: Any, key: PRNGKeyArray, batch: Any) -> dict[str, Array]:
+        """Numbers for the logs, by tag, that tell what goes on inside an update on `batch`."""
+        return {}
+
     def check(self, copies: int) -> None:
         """Refuses settings that do not fit together."""

@@ -9,15 +9,19 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman import losses
 from steersman.agents.algorithm import Algorithm, Choice
-from steersman.agents.optimizer import Optimizer, Trained
+from steersman.agents.balance import Balance, use_of_units
+from steersman.agents.optimizer import Loss, Optimizer, Trained
 from steersman.agents.returns import Atoms, QNetwork, Returns, Role, check_support, support
 from steersman.agents.scaling import Scaling
-from steersman.networks.layers import NoisyDense
+from steersman.agents.spr import spr_costs
+from steersman.errors import UsageError
+from steersman.networks.layers import NoisyDense, Notes, apply_with_notes
+from steersman.networks.self_prediction import SelfPredictive
 from steersman.networks.torso import Torso
 from steersman.networks.weights import Weights
-from steersman.options import Count, Positive, Real, Share, detail, option
+from steersman.options import NONZERO, Count, NonNegative, Positive, Real, Share, Whole, detail, option
 from steersman.replay.feed import Batch, Clock, Report, anneal_steps, when
-from steersman.replay.replay import Replay
+from steersman.replay.sequences import Sequences
 
 BINNED = {"loss": ("two-hot", "gaussian-histogram")}
 NOT_NOISY = {"noisy": False}
@@ -71,13 +75,21 @@ class State(NamedTuple):
     copied_in: Scalar  # the period in which the target was last copied
 
 
+class Details(NamedTuple):
+    """What is learnt in passing as a loss is worked out."""
+
+    errors: Array  # that set the priorities
+    terms: dict[str, Scalar]  # of the loss, by their tags in the logs
+    notes: Notes
+
+
 class DQN(Algorithm):
     """Moves Q(s, a) toward the reward plus the best Q of the next state, as a frozen copy of the network sees it."""
 
     handles = ("discrete",)
 
     returns: Returns = Expected()
-    needs: Replay = Replay(warmup_steps=1000, update_every=4)
+    needs: Sequences = Sequences(warmup_steps=1000, update_every=4)
     scaling: Scaling = Scaling(return_limit=5.0)  # so that the default bins and atoms hold even a rare reward
     torso: Torso = Torso(hidden_sizes=(128, 128))
     optimizer: Optimizer = Optimizer(learning_rate=5e-4)
@@ -88,17 +100,27 @@ class DQN(Algorithm):
     epsilon: Share = option(0.05, "the chance of a random action, once it has fallen from 1", only_if=NOT_NOISY)
     epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls", only_if=NOT_NOISY)
     anneal_steps: Count = anneal_steps(only_if=NOT_NOISY)
+    spr_weight: NonNegative = option(5.0, "the weight of what is foreseen, in the loss", only_if={"jumps": NONZERO})
+    balance: Balance = Balance()
     _epsilon_waits: bool = detail(False, "ε begins to fall at the last step of the warm-up")
+    _noisy_epsilon_steps: Whole = detail(0, "steps over which ε falls from 1 to 0 beside noisy layers, if it does")
+    _inspect: bool = detail(False, "give readings even without experts or jumps")
     _first_noise: Positive = detail(0.5, "the first spread of a noisy weight, times √inputs")
     _priority_is_cost: bool = detail(False, "a transition's cost sets its priority, in place of its error")
 
     @property
-    def network(self) -> QNetwork:
+    def network(self) -> QNetwork | SelfPredictive:
         layer = functools.partial(NoisyDense, first_spread=self._first_noise) if self.noisy else self.torso.dense
-        return QNetwork(self.returns, self.torso, layer, self.actions.size, self.dueling)
+        q = functools.partial(QNetwork, self.returns, layer=layer, actions=self.actions.size, dueling=self.dueling)
+        return SelfPredictive(self.torso, layer, self.actions.size, q) if self.needs.jumps else q(self.torso)
 
     def check(self, copies: int) -> None:
         self.returns.check()
+        if self.needs.jumps and not self.torso.split()[1].hidden_sizes:
+            raise UsageError(
+                "jumps needs a hidden layer after the features that it foresees: one after an encoder, or two in "
+                "an mlp. Add to hidden_sizes."
+            )
 
     def init(self, key: PRNGKeyArray, obs: Array) -> State:
         params = self.network.init({"params": key, "sample": key}, obs, "online")  # alg: init
@@ -114,10 +136,10 @@ class DQN(Algorithm):
         return self.returns.mean(self.predict(params, obs, "choose", key))
 
     def chance_of_random(self, clock: Clock) -> Scalar | float:
-        if self.noisy:
-            return 0.0
         if self._epsilon_waits:
             clock = clock._replace(steps=clock.steps + 1 - self.needs.warmup_steps)
+        if self.noisy:
+            return clock.line(1, 0, self._noisy_epsilon_steps) if self._noisy_epsilon_steps else 0.0
         steps = jnp.maximum(self.epsilon_fraction * self.anneal_steps, 1)  # alg: epsilon
         return clock.line(first=1, last=self.epsilon, steps=steps)  # alg: epsilon
 
@@ -129,6 +151,11 @@ class DQN(Algorithm):
 
     def update(self, state: State, key: PRNGKeyArray, batch: Batch, clock: Clock) -> tuple[State, Report]:
         state = self.refresh_target(state, clock)  # alg: refresh
+        loss = self.loss_on(batch, state, key)  # alg: descend
+        online, mean_cost, details = self.optimizer.descend(loss, state.online, clock)  # alg: descend
+        return state._replace(online=online), Report(mean_cost, details.errors)
+
+    def loss_on(self, batch: Batch, state: State, key: PRNGKeyArray) -> Loss:
         online_key, target_key, double_key = jax.random.split(key, 3)
         if not self.double:
             best = self.q(state.target.params, batch.next_obs, target_key).argmax(axis=-1)  # alg: best
@@ -137,13 +164,29 @@ class DQN(Algorithm):
         ahead = self.predict(state.target.params, batch.next_obs, "target", target_key)  # alg: next
         following = of_action(ahead, best)  # alg: next
 
-        def loss(params: Any) -> tuple[Scalar, Array]:
-            taken = of_action(self.predict(params, batch.obs, "online", online_key), batch.action)  # alg: taken
+        def loss(params: Any) -> tuple[Scalar, Details]:
+            rngs = {"sample": online_key}
+            prediction, notes = apply_with_notes(self.network, params, batch.obs, "online", rngs=rngs)  # alg: taken
+            taken = of_action(prediction, batch.action)  # alg: taken
             costs, errors = jax.vmap(self.returns.cost)(taken, following, batch.reward, batch.discount)  # alg: costs
-            return jnp.mean(batch.weight * costs), costs if self._priority_is_cost else errors  # alg: loss
+            terms = {"TDLoss": jnp.mean(batch.weight * costs)}  # alg: loss
+            terms |= self.balance.losses(notes, online_key, self.torso.experts.top_k)
+            if batch.future:
+                (latent,) = notes["latent"]
+                misses = spr_costs(self.network, params, state.target.params, latent, batch.future)  # alg: spr
+                terms["SPRLoss"] = self.spr_weight * jnp.mean(batch.weight * misses)  # alg: spr
+            return sum(terms.values()), Details(costs if self._priority_is_cost else errors, terms, notes)  # type: ignore[return-value]
 
-        online, mean_cost, errors = self.optimizer.descend(loss, state.online, clock)  # alg: descend
-        return state._replace(online=online), Report(mean_cost, errors)
+        return loss
+
+    @property
+    def has_readings(self) -> bool:
+        return self._inspect or self.needs.jumps > 0 or self.torso.experts.mixture != "none"
+
+    def readings(self, state: State, key: PRNGKeyArray, batch: Batch) -> dict[str, Array]:
+        with_slope = jax.value_and_grad(self.loss_on(batch, state, key), has_aux=True)
+        (total, details), slope = with_slope(state.online.params)
+        return {"CombinedLoss": total, **details.terms, **use_of_units(details.notes, slope)}
 
     def refresh_target(self, state: State, clock: Clock) -> State:
         """Copies the weights if a period has ended since the last update, which is the last time they changed."""

@@ -36,13 +36,13 @@ class ImplicitQuantiles(Returns):
         return jax.random.uniform(key, (*batch, counts[role]))  # alg: levels
 
     def predict(self, network: QNetwork, obs: Array, role: Role) -> Sampled:
-        torso, layer = network.torso, network.layer
-        split = max(len(torso.hidden_sizes) - 1, torso.network == "mlp")  # τ comes in before the last hidden layer
-        psi = torso.hidden(torso.encode(obs), layer, torso.hidden_sizes[:split])  # alg: predict
+        (front, back), layer = network.torso.split(), network.layer  # τ comes in before the last hidden layer
+        latent = front.latent(obs, layer)  # alg: predict
+        psi = latent.reshape(*latent.shape[: -back.obs_axes], -1)  # alg: predict
         levels = self.levels(network, psi.shape[:-1], role)
         cosines = jnp.cos(jnp.pi * (self._first_cosine + jnp.arange(self.cosines)) * levels[..., None])  # alg: embed
-        phi = nn.relu(torso.dense(psi.shape[-1])(cosines))  # alg: embed
-        features = torso.hidden(psi[..., None, :] * phi, layer, torso.hidden_sizes[split:])  # alg: predict
+        phi = nn.relu(front.dense(psi.shape[-1])(cosines))  # alg: embed
+        features = back.hidden(psi[..., None, :] * phi, layer, latent.shape[-back.obs_axes :])  # alg: predict
         values = jnp.swapaxes(network.head(features, 1)[..., 0], -1, -2)  # alg: predict
         return Sampled(values, jnp.broadcast_to(levels[..., None, :], values.shape))
 

@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from steersman.agents.optimizer import Trained
 from steersman.agents.policy_gradient import Actor, Critic, PolicyGradient
 from steersman.envs.spaces import Actions
+from steersman.networks.distributions import Squashed
+from steersman.networks.experts import Experts
+from steersman.networks.shared_encoder import Encoder, Neck
 from steersman.networks.torso import Torso
 from steersman.options import NonNegative, detail
 from steersman.replay.feed import Clock, Report
@@ -20,13 +24,18 @@ Cost = Callable[[Any], Scalar]  # of a network's output
 class Both(nn.Module):
     torso: Torso
     actions: Actions
-    shared: bool
+    shared: str
 
     @nn.compact
     def __call__(self, obs: Array) -> tuple[Any, Array]:
         torso = self.torso
-        if self.shared:
-            obs, torso = torso(obs, torso.dense), torso.replace(network="mlp", hidden_sizes=(), obs_axes=1)
+        if self.shared == "encoder":
+            features = Encoder(torso)(obs)
+            for_actor = Neck(torso, for_critic=False)(jax.lax.stop_gradient(features))
+            for_critic = Neck(torso, for_critic=True)(features)
+            return Actor(torso.heads, self.actions)(for_actor), Critic(torso.heads)(for_critic)
+        if self.shared == "torso":
+            obs, torso = torso(obs, torso.dense), torso.heads.replace(hidden_sizes=(), experts=Experts())
         return Actor(torso, self.actions)(obs), Critic(torso)(obs)
 
 
@@ -42,12 +51,13 @@ class Joined(NamedTuple):
 class Joinable(PolicyGradient):
     """Keeps the two apart unless `_joint` is set."""
 
-    _joint: Literal["nothing", "optimizer", "torso"] = detail("nothing", "what actor and critic share")
+    _joint: Literal["nothing", "optimizer", "encoder", "torso"] = detail("nothing", "what actor and critic share")
+    _squash: bool = detail(False, "continuous actions are tanh of the Gaussian's samples")
     _value_weight: NonNegative = detail(1.0, "the weight of the critic's loss in their sum")
 
     @property
     def both(self) -> Any:
-        return None if self._joint == "nothing" else Both(self.torso, self.actions, shared=self._joint == "torso")
+        return None if self._joint == "nothing" else Both(self.torso, self.actions, self._joint)
 
     def init(self, key: PRNGKeyArray, obs: Array) -> Any:
         if self.both is None:
@@ -55,7 +65,10 @@ class Joinable(PolicyGradient):
         return Joined(self.optimizer.init(self.both.init(key, obs)), jnp.zeros(3, jnp.float32))
 
     def pi(self, params: Any, obs: Array) -> Any:
-        return super().pi(params, obs) if self.both is None else self.both.apply(params, obs)[0]
+        return self._shaped(super().pi(params, obs) if self.both is None else self.both.apply(params, obs)[0])
+
+    def _shaped(self, policy: Any) -> Any:
+        return Squashed(policy) if self._squash and not self.actions.discrete else policy
 
     def v(self, params: Any, obs: Array) -> Any:
         return super().v(params, obs) if self.both is None else self.both.apply(params, obs)[1]
@@ -72,7 +85,7 @@ class Joinable(PolicyGradient):
 
         def loss(params: Any) -> tuple[Scalar, Array]:
             policy, values = self.both.apply(params, obs)
-            readings = jnp.array([of_policy(policy), of_values(values), policy.entropy().mean()])
+            readings = jnp.array([of_policy(self._shaped(policy)), of_values(values), policy.entropy().mean()])
             return readings[0] + self._value_weight * readings[1], readings
 
         trained, total, readings = self.optimizer.descend(loss, state.actor, clock)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman.agents.algorithm import Choice
+from steersman.agents.epsilon_greedy import EpsilonGreedy
 from steersman.agents.joint import Joinable
 from steersman.agents.optimizer import Optimizer
 from steersman.agents.policy_gradient import State
@@ -35,6 +36,7 @@ class PPO(Joinable):
     gae_lambda: Share = option(0.95, "λ: 1 gives n-step returns, 0 one-step errors")
     clip_range: Positive = option(0.2, "ε: how far a ratio of probabilities may move from 1 with any gain")
     entropy_weight: NonNegative = option(0.0, "the reward for keeping the policy random")
+    random_actions: EpsilonGreedy = EpsilonGreedy()
     _clip_values: bool = detail(False, "the critic, too, gains nothing by moving more than ε")
     _reward_limit: NonNegative = detail(0.0, "clips scaled rewards, unless it is 0")
 
@@ -48,7 +50,13 @@ class PPO(Joinable):
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: Any, clock: Clock) -> Choice:
         policy = self.pi(state.actor.params, obs)  # alg: act
         action = policy.sample(key)  # alg: act
-        return Choice(action, extras=policy.log_prob(action))  # alg: old
+        action = self.random_actions.mix(key, action, self.actions, clock)
+        log_prob = self.random_actions.log_prob(policy.log_prob(action), action, self.actions, clock)  # alg: old
+        return Choice(action, extras=log_prob)  # alg: old
+
+    def probabilities(self, state: State, obs: Array, clock: Clock) -> Array:
+        of_policy = self.pi(state.actor.params, obs).log_probs
+        return jnp.exp(self.random_actions.log_prob(of_policy, jnp.arange(self.actions.size), self.actions, clock))
 
     def update(self, state: State, key: PRNGKeyArray, batch: Trajectory, clock: Clock) -> tuple[State, Report]:
         if self._reward_limit:

@@ -36,11 +36,7 @@ $a \gets \operatorname{argmax}_{a} Q(s, a; \theta)$; the noisy weights explore  
 > include sample-prioritized
 ! The paper starts $\beta$ at 0.4. We keep the 0.5 that all our agents share; `priority_beta` sets it.
 > replace windows.discount
-Multi-step: $R \gets r_0 + \gamma r_1 + \dots + \gamma^{n-1} r_{n-1}$, and $s'$ is the state after  @ replay.window windows.return
-* An older policy took those steps. As in the paper, nothing corrects for that, so keep $n$ small.
-  Stop early where an episode ends, or at the newest step  @ windows.close
-  + The memory holds single steps and sums them when they are drawn, so each is stored once and can be drawn at once.
-  After $k$ steps, discount what follows by $\gamma^k (1 - d)$  @ windows.discount
+> include multi-step
 > replace dqn.best
 Double: $a^* \gets \operatorname{argmax}_{a'} Q(s', a'; \theta)$, by the online weights  @ dqn.double
 > replace losses.shift

@@ -25,6 +25,14 @@ def _entry(source: str, family: str, summary: str, defaults: Mapping[str, Any] =
 
 
 _RAINBOW = {"double": True, "dueling": True, "noisy": True, "prioritized": True, "n_step": 3, "priority_alpha": 0.5}
+_FEW_STEPS = {"n_step": 10, "warmup_steps": 1600, "update_every": 1, "batch_size": 32, "learning_rate": 1e-4}
+_DER = {**_RAINBOW, **_FEW_STEPS, "target_period": 2000}
+_DRQ = {**_FEW_STEPS, "double": True, "dueling": True, "target_period": 1, "anneal_steps": 5000, "epsilon_fraction": 1}
+_OVERTRAINED = {
+    **{**_FEW_STEPS, "n_step": 3, "warmup_steps": 20_000, "learning_rate": 6.25e-5, "updates_per_step": 8},
+    **{"prioritized": True, "priority_alpha": 0.5, "epsilon": 0.01, "anneal_steps": 50_000, "epsilon_fraction": 1},
+}
+_SPR = {**_DER, "warmup_steps": 2000, "updates_per_step": 2, "target_period": 1, "augment": True, "jumps": 5}
 
 AGENTS: dict[str, AgentEntry] = {
     "naf": _entry(
@@ -45,6 +53,14 @@ AGENTS: dict[str, AgentEntry] = {
     "qr-dqn": _entry("qr_dqn:QR_DQN", "q-learning", "DQN that learns the return's quantiles"),
     "iqn": _entry("iqn:IQN", "q-learning", "DQN that learns the return's quantile function"),
     "rainbow": _entry("c51:C51", "q-learning", "C51 with double, dueling, noisy, 3 steps and priorities", _RAINBOW),
+    "der": _entry("c51:C51", "atari-100k", "Data-efficient Rainbow: 10 steps, and an update after each", _DER),
+    "otrainbow": _entry("c51:C51", "atari-100k", "C51 with priorities and 8 updates after each step", _OVERTRAINED),
+    "drq": _entry("dqn:DQN", "atari-100k", "DQN on randomly shifted images", {**_DRQ, "epsilon": 0.1}, augment=True),
+    "drq-eps": _entry(
+        "dqn:DQN", "atari-100k", "DrQ with fewer random actions", {**_DRQ, "epsilon": 0.01}, augment=True
+    ),
+    "spr": _entry("c51:C51", "atari-100k", "Rainbow that also learns to foresee its own features", _SPR),
+    "soft-moe": _entry("dqn:DQN", "q-learning", "DQN with a soft mixture of experts", mixture="soft"),
     **{name: AgentEntry(*entry) for name, entry in CONTROLLERS.items()},
 }
 

@@ -7,7 +7,7 @@ choose: as the first try for continuous control, when you can afford some thousa
 paper: Haarnoja et al. 2018, Soft Actor-Critic Algorithms and Applications, Algorithm 1, arXiv:1812.05905
 symbol: Q = self.q state.critic critic | the twin critics: the return expected after an action, entropy included
 symbol: \bar{Q} = state.critic_target critic_target | slow copies of the critics
-symbol: \pi = self.pi state.actor actor | the actor: a Gaussian, squashed by tanh
+symbol: \pi = self.pi self.policy state.actor actor | the actor: a Gaussian, squashed by tanh
 symbol: \alpha = alpha log_temperature log_alpha | the temperature: what entropy is worth in reward
 symbol: a' = next_action | an action drawn for the next state
 symbol: u = raw | the Gaussian sample, before tanh
@@ -48,6 +48,7 @@ $\bar{Q}_i \gets Q_i$  @ sac.init-targets
     Step both critics down $L$  @ sac.descend
       > include adam
     Step the actor down $\operatorname{mean}(\alpha \ln \pi(a \mid s) - \min_i Q_i(s, a))$, for new $a \sim \pi$  @ sac.actor
+    * `self.seen` gives $s$ as it is, unless `share_encoder` is set. Then the actor sees an image through the critics' convolutions, and cannot change them.
     Step $\ln \alpha$ down $(H - \bar{H}) \ln \alpha$  @ sac.temperature
     ! The paper steps $\alpha$ down $(H - \bar{H}) \alpha$. The logarithm moves in the same direction and keeps $\alpha$ positive.
     $\bar{Q}_i \gets \tau Q_i + (1 - \tau) \bar{Q}_i$, weight by weight  @ sac.track

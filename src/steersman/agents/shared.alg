@@ -45,6 +45,20 @@ Draw $B$ transitions $(s, a, r, s', d)$ from $\mathcal{D}$, uniformly  @ replay.
 > part mask
 Give each the discount $\gamma (1 - d)$, which is 0 after a termination  @ windows.discount
 
+> part multi-step
+Multi-step: $R \gets r_0 + \gamma r_1 + \dots + \gamma^{n-1} r_{n-1}$, and $s'$ is the state after  @ replay.window windows.return
+* An older policy took those steps. As in the paper, nothing corrects for that, so keep $n$ small.
+  Stop early where an episode ends, or at the newest step  @ windows.close
+  + The memory holds single steps and sums them when they are drawn, so each is stored once and can be drawn at once.
+  After $k$ steps, discount what follows by $\gamma^k (1 - d)$  @ windows.discount
+
+> part augment
+Vary each $s$ and each $s'$, with draws of its own:  @ augmentation.both
+* The agent acts on images as they are. A vector has no height or width to shift, and only gets the gain.
+  Pad it by 4 pixels, repeating the edge  @ augmentation.pad
+  Crop it to its old size, at one of $9 \times 9$ places  @ augmentation.crop
+  Multiply it by $1 + 0.05 \operatorname{clip}(g, -2, 2)$, for a Gaussian $g$  @ augmentation.gain
+
 > part record
 Record $(s, a, r, s', d)$, with the discount $\gamma (1 - d)$  @ learner.store rollouts.discount
 + A time limit is not a termination. The task would have gone on, so $d = 0$ and the value of $s'$ still counts.

@@ -18,7 +18,9 @@ def dopamine(
     gin_bindings: Annotated[
         list[str] | None, Option("--gin_bindings", metavar="X.Y=Z", help="A binding, which wins over the files.")
     ] = None,
-    agent: Annotated[str | None, Option(help="An agent_name, in place of that of the files.")] = None,
+    agent: Annotated[
+        str | None, Option(help="An agent_name, in place of that of the files. Those of Atari 100k go by their name.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Build everything and print the settings, as JSON.")] = False,
 ) -> None:
     """Run a Dopamine experiment from its gin files. The same command resumes."""

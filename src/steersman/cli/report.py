@@ -29,12 +29,18 @@ def report(
         return
     study.plan()
 
-    from steersman.study.report import with_interval, write_report
+    from steersman.study.report import number, with_interval, write_report
     from steersman.study.tables import SCORES
 
-    plan, page, main, notes = write_report(study)
+    plan, page, main, notes, games = write_report(study)
     for (task, score), rows in main.groupby(["task", "score"], sort=False):
         seeds = len(plan.seeds)
         cells = [(row["agent"], f"{with_interval(row)}, {row['n']} of {seeds} runs") for row in rows.to_dict("records")]
         show_table(f"{task}: {SCORES[score].lower()}, mean and 95% interval", cells)
+    if len(games):
+        cells = [
+            (row.agent, f"{number(row.iqm)} ({number(row.iqm_low)} to {number(row.iqm_high)}), {row.games} games")
+            for row in games.itertuples()
+        ]
+        show_table("All games: human-normalised score, interquartile mean and 95% interval", cells)
     print(*notes, f"Wrote {folder / page.relative_to(study.path)}, with CSV files and pictures beside it.", sep="\n")

@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from steersman.dopamine.adapter import AgentAdapter
+    from steersman.dopamine.atari_100k import DataEfficientAtariRunner
     from steersman.dopamine.checkpointer import Checkpointer, get_latest_checkpoint_number
-    from steersman.dopamine.environments import create_atari_environment, create_gym_environment
+    from steersman.dopamine.environments import (
+        create_atari_environment,
+        create_deepmind_control_environment,
+        create_gym_environment,
+    )
     from steersman.dopamine.factories import (
         create_agent,
         create_continuous_agent,
@@ -32,6 +37,7 @@ __all__ = [
     "Collector",
     "ContinuousRunner",
     "ContinuousTrainRunner",
+    "DataEfficientAtariRunner",
     "Runner",
     "StatisticsInstance",
     "TrainRunner",
@@ -40,6 +46,7 @@ __all__ = [
     "create_atari_environment",
     "create_continuous_agent",
     "create_continuous_runner",
+    "create_deepmind_control_environment",
     "create_gym_environment",
     "create_runner",
     "get_latest_checkpoint_number",

@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 from steersman.agents import dqn, joint, sac
 from steersman.dopamine.checkpointer import SENTINEL, SUFFIX
-from steersman.errors import UsageError
+from steersman.envs.joystick import EVENTS, event_of
+from steersman.files import replacing
 from steersman.options import Count, Share, checked
 from steersman.training import checkpoint
 from steersman.training.agent import Agent, load
 from steersman.training.collectors import StatisticsInstance
 from steersman.training.collectors.plain_pickle import numbered
+from steersman.training.collectors.readings import inner_readings
 
 PREFIX, BLOCKS = "agent.", "blocks"
 
@@ -36,8 +38,6 @@ class AgentAdapter:
     ) -> None:
         self.agent, self.eval_mode = agent, False
         self._epsilon = checked("epsilon_eval", epsilon_eval, Share | None)
-        if self._epsilon and not isinstance(agent.action_space, Discrete):
-            raise UsageError(f"epsilon_eval needs discrete actions, but these are {agent.action_space}. Leave it out.")
         self._frequency = checked("summary_writing_frequency", summary_writing_frequency, Count | None)
         self._allowlist = collector_allowlist
         self._collectors: Any = None
@@ -60,7 +60,8 @@ class AgentAdapter:
 
     def begin_episode(self, observation: Any) -> Any:
         self._stack = None
-        self.agent.abandon_episode()
+        if not self.eval_mode:  # a training episode may go on after evaluation in another environment
+            self.agent.abandon_episode()
         return self._act(observation)
 
     def step(self, reward: float, observation: Any) -> Any:
@@ -71,7 +72,8 @@ class AgentAdapter:
         """An episode that is only cut off bootstraps from its last `observation`, or else drops that step."""
         if terminal or observation is not None:
             self._observe(reward, self._observation if observation is None else observation, terminal, not terminal)
-        self._observation = None
+        if not self.eval_mode:
+            self._observation = None
 
     def bundle_and_checkpoint(self, checkpoint_dir: Path | str, iteration_number: int) -> dict[str, Any]:
         """Writes `agent.<iteration_number>.safetensors`, which `steersman.load` opens."""
@@ -103,6 +105,8 @@ class AgentAdapter:
         action, self._stack = self.agent.predict(observation, self._stack, deterministic=self._epsilon is not None)
         if self._epsilon and (rng := np.random.default_rng([self.seed, self._evaluated])).random() < self._epsilon:
             space: Any = self.agent.action_space
+            if isinstance(space, Box):
+                return rng.uniform(space.low, space.high).astype(space.dtype)
             return space.start + rng.integers(space.n)
         return action
 
@@ -111,9 +115,33 @@ class AgentAdapter:
             return
         self.agent.observe(reward, observation, terminated, truncated)
         if self._frequency and self._collectors and self.agent.steps % self._frequency == 0:
-            readings = _readings(self.agent._session.progress).items()
-            statistics = [StatisticsInstance(name, float(value), self.agent.steps) for name, value in readings]
+            if readings := _readings(self.agent._session.progress):
+                readings |= inner_readings(self.agent._session)
+            statistics = [StatisticsInstance(name, float(value), self.agent.steps) for name, value in readings.items()]
             self._collectors.write(statistics, collector_allowlist=self._allowlist)
+
+
+class CountingAdapter(AgentAdapter):
+    """Counts how often its continuous actions have come to each of Atari's 18, in training and evaluation together."""
+
+    def __init__(self, agent: Agent, threshold: float, **settings: Any) -> None:
+        super().__init__(agent, **settings)
+        self._threshold, self.action_distributions = threshold, np.zeros(len(EVENTS))
+
+    def bundle_and_checkpoint(self, checkpoint_dir: Path | str, iteration_number: int) -> dict[str, Any]:
+        path = Path(checkpoint_dir, f"action_distributions_{iteration_number}.npy")
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            np.save(file, self.action_distributions)
+        return {**super().bundle_and_checkpoint(checkpoint_dir, iteration_number), "counts": self.action_distributions}
+
+    def unbundle(self, checkpoint_dir: Path | str, iteration_number: int, bundle_dictionary: dict[str, Any]) -> bool:
+        self.action_distributions = np.array(bundle_dictionary.get("counts", self.action_distributions))
+        return super().unbundle(checkpoint_dir, iteration_number, bundle_dictionary)
+
+    def _act(self, observation: Any) -> Any:
+        action = super()._act(observation)
+        self.action_distributions[event_of(action, self._threshold)] += 1
+        return action
 
 
 def tidy(folder: Path) -> None:

@@ -12,6 +12,7 @@ from steersman.errors import UsageError, unknown
 from steersman.options import checked
 
 T = TypeVar("T")
+Options = dict[str, Any]  # of one of our agents
 
 
 @dataclasses.dataclass
@@ -64,6 +65,9 @@ class Arguments:
     def binding(self, parameter: str) -> Binding | None:
         """The binding that decides `parameter`. This does not count as reading it."""
         return None if parameter in self._given else self._config.bindings.get((self._owner(parameter), parameter))
+
+    def is_set(self, parameter: str) -> bool:
+        return parameter in self._given or self.binding(parameter) is not None
 
     def settle(self, parameter: str, value: Any) -> None:
         """`parameter` has `value` here whatever is bound. A binding that agrees needs no report."""

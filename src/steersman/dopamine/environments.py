@@ -1,4 +1,4 @@
-"""Gymnasium's environments behind Dopamine's interface, and the two factories that make them."""
+"""Gymnasium's environments behind Dopamine's interface, and the factories that make them."""
 
 import contextlib
 import copy
@@ -13,10 +13,10 @@ from gymnasium import wrappers
 from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import data_equivalence
 
-from steersman.dopamine.catalog import NO_LABS
 from steersman.dopamine.config import Arguments
 from steersman.envs.atari import AtariEnv, is_atari
 from steersman.envs.copies import replay
+from steersman.envs.dmc import PREFIX
 from steersman.envs.source import Source, is_replayable
 from steersman.errors import UsageError
 
@@ -118,8 +118,6 @@ def create_atari_environment(
         Arguments.unless_none("create_atari_environment", **locals()),
         Arguments("AtariPreprocessing"),
     )
-    if given["continuous_action_threshold"] is not None:
-        raise given.error("continuous_action_threshold", f"Atari with continuous actions {NO_LABS}.")
     if game_name is None and not given.binding("game_name"):
         raise UsageError(
             "No environment is chosen. Bind create_atari_environment.game_name, or bind the create_environment_fn of "
@@ -128,6 +126,8 @@ def create_atari_environment(
     options = {"sticky_actions": given["sticky_actions"], "ppo": given["use_ppo_preprocessing"]}
     if not options["ppo"]:
         options |= {name: preprocessing[name] for name in ("frame_skip", "terminal_on_life_loss", "screen_size")}
+    if (threshold := given["continuous_action_threshold"]) is not None:
+        options |= {"continuous": True, "threshold": threshold}
     name = given["game_name"]
     made = _make(given, "game_name", name if is_atari(name) else f"ALE/{name}-v5", options, None, ATARI_STEPS)
     if options["ppo"]:
@@ -147,6 +147,8 @@ def create_gym_environment(
 ) -> Environment:
     """Gymnasium's `<environment_name>-<version>`, without its time limit. What is None comes from the gin files."""
     given = Arguments.unless_none("create_gym_environment", **locals())
+    if given["environment_name"] == "DM-HalfCheetah":
+        return _in_place_of_gyms(given)
     name = _current(given)
     limit = spec.max_episode_steps if (spec := gymnasium.registry.get(name)) else None
     made = _make(given, "environment_name", name, {}, None if is_atari(name) else -1, limit)
@@ -156,6 +158,22 @@ def create_gym_environment(
         env = wrappers.TransformObservation(env, lambda obs: np.clip(obs, -LIMIT, LIMIT), env.observation_space)
         made.environment = made.preprocessed = _clipped(wrappers.NormalizeReward(env), LIMIT)
     return made
+
+
+def create_deepmind_control_environment(
+    domain_name: str | None = None, task_name: str | None = None, use_image_observations: bool | None = None
+) -> Environment:
+    """A task of the suite, as its flat state or as images of 84 × 84. What is None comes from the gin files."""
+    given = Arguments.unless_none("create_deepmind_control_environment", **locals())
+    options = {"pixels": given["use_image_observations"]}
+    options |= {"action_repeat": Arguments("DeepmindControlPreprocessing")["action_repeat"]}
+    return _make(given, "task_name", f"{PREFIX}{given['domain_name']}-{given['task_name']}", options, None, None)
+
+
+FACTORIES = {
+    factory.__name__: factory
+    for factory in (create_atari_environment, create_gym_environment, create_deepmind_control_environment)
+}
 
 
 @contextlib.contextmanager
@@ -174,6 +192,19 @@ def _make(given: Arguments, key: str, name: str, options: dict[str, Any], endles
         raise given.error(key, error) from None
     made.description = {"name": name, "options": options}
     return made
+
+
+def _in_place_of_gyms(gym: Arguments) -> Environment:
+    """sac_pixels.gin asks Gym for a task that it never had, and names none of the suite."""
+    suite = Arguments("create_deepmind_control_environment")
+    gym.settle("version", "v2")
+    if suite.is_set("domain_name") or suite.is_set("task_name"):
+        return create_deepmind_control_environment()
+    notice = (
+        f"DM-HalfCheetah is no task, so cheetah run stands in. Bind {suite.name}.domain_name and task_name for another."
+    )
+    warnings.warn(str(gym.error("environment_name", notice)), stacklevel=3)
+    return create_deepmind_control_environment("cheetah", "run")
 
 
 def _current(given: Arguments) -> str:

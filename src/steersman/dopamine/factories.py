@@ -7,13 +7,15 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
-from steersman.dopamine.adapter import AgentAdapter
-from steersman.dopamine.catalog import LAB_AGENTS, NO_LABS
+from steersman.dopamine.adapter import AgentAdapter, CountingAdapter
+from steersman.dopamine.atari_100k import DataEfficientAtariRunner
+from steersman.dopamine.catalog.labs import few_steps_agent
 from steersman.dopamine.config import Arguments, Config
 from steersman.dopamine.environments import LIMIT, PPO_FRAMES, Environment, older_versions_allowed
 from steersman.dopamine.gin_files import Binding
+from steersman.dopamine.phases import innermost
 from steersman.dopamine.runner import ContinuousRunner, ContinuousTrainRunner, Runner, TrainRunner, make_agent
-from steersman.dopamine.translation import KINDS, Kind, traced_back, translate
+from steersman.dopamine.translation import KINDS, Kind, kind_of, traced_back, translate
 from steersman.envs.atari import AtariEnv
 from steersman.envs.source import Source
 from steersman.errors import UsageError, unknown
@@ -50,8 +52,15 @@ def create_continuous_agent(environment: Any, agent_name: str | None = None, sum
 
 
 def create_runner(base_dir: Path | str, schedule: str | None = None) -> Runner:
-    """A `Runner` for the schedule "continuous_train_and_eval", and a `TrainRunner` for "continuous_train"."""
+    """A `Runner` for the schedule "continuous_train_and_eval", and a `TrainRunner` for "continuous_train".
+
+    The agents of Atari 100k get a `DataEfficientAtariRunner`.
+    """
     schedule = Arguments.unless_none("create_runner", schedule=schedule)["schedule"]
+    named = Arguments("create_agent").binding("agent_name")
+    if named and (named.value == "moe_der" or few_steps_agent(named.value)):
+        games: dict[str, Any] = {"num_eval_episodes": 0} if schedule == "continuous_train" else {}
+        return DataEfficientAtariRunner(base_dir, create_agent, **games)
     return (TrainRunner if schedule == "continuous_train" else Runner)(base_dir, create_agent)
 
 
@@ -74,18 +83,25 @@ def create_either_runner(base_dir: Path, agent_name: str | None) -> Runner:
 
 
 def _agent(factory: Arguments, environment: Any, summary_writer: Any) -> Any:
+    if not factory.is_set("agent_name"):
+        raise UsageError(f"No agent is chosen. Give --agent, or bind {factory.name}.agent_name.")
     name, summary_writer = factory["agent_name"], summary_writer if factory["debug_mode"] else None
     if name in REGISTERED:
         return make_agent(REGISTERED[name], environment, summary_writer)
-    if name.startswith(LAB_AGENTS):
-        raise factory.error("agent_name", f"The agent {name} {NO_LABS}.")
-    if not (kind := KINDS.get("dqn" if name.startswith("dqn") else name)):
+    if not (kind := kind_of(name)):
         raise factory.error("agent_name", unknown("agent", name, [*KINDS, *REGISTERED]))
     given, agent = Arguments(kind.configurable), _translated(name, kind, environment)
-    reports = {}
+    settings: dict[str, Any] = {"epsilon_eval": None if agent._recipe.agent == "ppo" else 0.0}
+    if "epsilon_eval" in given and given.get("exploration_strategy") != "standard":
+        settings["epsilon_eval"] = given["epsilon_eval"]
     if summary_writer is not None:
-        reports = {key: given[key] for key in ("summary_writing_frequency", "collector_allowlist")}
-    adapter = AgentAdapter(agent, epsilon_eval=given.get("epsilon_eval", None if name == "ppo" else 0.0), **reports)
+        settings |= {key: given[key] for key in ("summary_writing_frequency", "collector_allowlist")}
+    adapter = AgentAdapter(agent, **settings)
+    if given.get("log_action_distributions"):
+        game = getattr(innermost(environment), "raw", None)
+        if not isinstance(game, AtariEnv):
+            raise given.error("log_action_distributions", "Only the actions of an Atari game can be counted.")
+        adapter = CountingAdapter(agent, game.preprocessing.threshold, **settings)
     adapter.eval_mode = given["eval_mode"]
     return adapter
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from steersman.dopamine.catalog import CATALOG, LABS, NO_LABS
+from steersman.dopamine.catalog import CATALOG
 from steersman.dopamine.catalog.entries import REQUIRED
+from steersman.dopamine.catalog.labs import few_steps_agent
 from steersman.dopamine.catalog.parts import CONSTANTS
 from steersman.dopamine.config import Config
 from steersman.dopamine.gin_files import Binding, Import, Macro, Reference, read_binding, read_file
@@ -16,6 +17,7 @@ from steersman.errors import UsageError, import_extra, unknown
 from steersman.options import checked
 
 STOOD_IN_FOR = ("dopamine.", "gin.tf.", "tensorflow.")  # imports that would only register what the catalog has
+OTHER_LABS = {"offline_rl", "redo", "tandem_dqn", "environments"}
 
 
 def load_gin_configs(gin_files: Iterable[Path | str] = (), gin_bindings: Iterable[str] = ()) -> None:
@@ -23,8 +25,12 @@ def load_gin_configs(gin_files: Iterable[Path | str] = (), gin_bindings: Iterabl
     for name, given in (("gin_files", gin_files), ("gin_bindings", gin_bindings)):
         if isinstance(given, str | os.PathLike):
             raise UsageError(f"{name} must be a list. Give [{str(given)!r}].")
-    statements = [statement for path in gin_files or () for statement in read_file(Path(path))]
+    paths = [Path(path) for path in gin_files or ()]
+    statements = [statement for path in paths for statement in read_file(path)]
     statements += [statement for text in gin_bindings or () for statement in read_binding(text)]
+    if not any(isinstance(found, Binding) and found.parameter == "agent_name" for found in statements):
+        named = [(name, path) for path in paths if (name := few_steps_agent(path.stem))]
+        statements += [Binding("create_agent", "agent_name", name, f"the name of {path}") for name, path in named]
     Config.current = Loader(statements).load()
 
 
@@ -142,8 +148,8 @@ def _name_of(selector: str) -> str:
     """The catalog's name for any dotted ending of a configurable's path."""
     scope, _, path = selector.rpartition("/")
     module, _, name = path.rpartition(".")
-    if name in LABS or (name not in CATALOG and "labs" in module.split(".")):
-        raise UsageError(f"{name} {NO_LABS}.")
+    if name not in CATALOG and OTHER_LABS & set(module.split(".")):
+        raise UsageError(f"{name} is from one of Dopamine's labs that is not supported.")
     if name not in CATALOG:
         raise UsageError(f"{unknown('configurable', name, CATALOG)} If it is your own, import its module in the file.")
     if module and not any(f".{home}".endswith(f".{module}") for home in CATALOG[name].modules):

@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import flax.linen as nn
 
 from steersman.dopamine.catalog import parts as catalog
-from steersman.dopamine.config import Arguments
+from steersman.dopamine.catalog.labs import SUBSEQUENCES
+from steersman.dopamine.config import Arguments, Options
 from steersman.dopamine.gin_files import Reference
+from steersman.dopamine.mixtures import mixture
 
-Options = dict[str, Any]
 Network = Callable[[Arguments], Options]  # from the agent's arguments
 
 
@@ -56,21 +56,57 @@ def _ppo_dense(agent: Arguments) -> Options:
     return {**layers, **activation, "_initializer": "orthogonal", "_joint": "optimizer"}
 
 
+def _convolutional_mixture(name: str, _: Arguments) -> Options:
+    network = Arguments(name)
+    nature = network.get("encoder_type", "CNN" if name == "NatureDQNMoE" else "IMPALA") == "CNN"
+    encoder = {"network": "nature" if nature else "impala", "_width": network.get("nn_scale", 1)}
+    return {**encoder, **mixture(network)}
+
+
+def _classic_mixture(agent: Arguments) -> Options:
+    """The mixture takes the place of the last of the layers."""
+    classic = _classic("ClassicControlMoE", agent)
+    return {**classic, **mixture(Arguments("ClassicControlMoE"), classic["hidden_sizes"][:-1])}
+
+
+def _encoder(name: str) -> str:
+    return {"SAC": "sac-ae", "NatureDQN": "nature", "Impala": "impala"}[Arguments(name).get("encoder_name", "SAC")]
+
+
+def _sac_dense(agent: Arguments) -> Options:
+    return {**_dense(agent), "_initializer": "xavier"}
+
+
+def _sac_pixels(name: str, agent: Arguments) -> Options:
+    return {**_sac_dense(agent), "network": _encoder(name), "share_encoder": True}
+
+
+def _ppo_pixels(agent: Arguments) -> Options:
+    return {**_ppo_dense(agent), "network": _encoder("PPOCALEConvNetwork"), "_joint": "encoder"}
+
+
 CLASSIC = ("ClassicControlDQNNetwork", "ClassicControlRainbowNetwork", *catalog.LEGACY_DENSE)
+MIXTURES = ("NatureDQNMoE", "ImpalaMoE", "FullRainbowMoENetwork")
 Q_NETWORKS: dict[str, Network] = {
-    **dict.fromkeys(catalog.XAVIER_NATURE, functools.partial(_nature, {})),
+    **dict.fromkeys((*catalog.XAVIER_NATURE, "SPRNetwork"), functools.partial(_nature, {})),
     **dict.fromkeys(catalog.FAN_IN_NATURE, functools.partial(_nature, {"_initializer": "fan-in"})),
     "ImpalaDQNNetwork": _impala,
     **{name: functools.partial(_classic, name) for name in CLASSIC},
     **{name: functools.partial(_fourier, name) for name in ("JaxFourierDQNNetwork", *catalog.LEGACY_FOURIER)},
+    **{name: functools.partial(_convolutional_mixture, name) for name in MIXTURES},
+    "ClassicControlMoE": _classic_mixture,
 }
 PPO_NETWORKS: dict[str, Network] = {
     "PPOActorCriticNetwork": _ppo_dense,
+    "PPOCALEConvNetwork": _ppo_pixels,
     "PPODiscreteActorCriticNetwork": functools.partial(
         _nature, {"activation": "relu", "_padding": "VALID", "_initializer": "orthogonal", "_joint": "torso"}
     ),
 }
-SAC_NETWORKS: dict[str, Network] = {"ActorCriticNetwork": lambda agent: {**_dense(agent), "_initializer": "xavier"}}
+SAC_NETWORKS: dict[str, Network] = {
+    "ActorCriticNetwork": _sac_dense,
+    **{name: functools.partial(_sac_pixels, name) for name in ("SACConvNetwork", "SACCALEConvNetwork")},
+}
 
 
 def network(agent: Arguments, table: Mapping[str, Network]) -> Options:
@@ -126,7 +162,7 @@ BUFFERS = {
     "DQNAgent": ("WrappedReplayBuffer",),
     **dict.fromkeys(("RainbowAgent", "ImplicitQuantileAgent"), ("WrappedPrioritizedReplayBuffer",)),
     **dict.fromkeys(
-        ("JaxRainbowAgent", "JaxQuantileAgent", "JaxFullRainbowAgent"),
+        ("JaxRainbowAgent", "JaxQuantileAgent", "JaxFullRainbowAgent", "Atari100kRainbowAgent"),
         ("ReplayBuffer", "OutOfGraphPrioritizedReplayBuffer"),
     ),
 }
@@ -134,7 +170,10 @@ BUFFERS = {
 
 def replay(agent: Arguments) -> Options:
     """A file may size several buffers, and only the agent's own counts."""
-    buffers = [Arguments(name) for name in BUFFERS.get(agent.name, ("ReplayBuffer", "OutOfGraphReplayBuffer"))]
+    names = BUFFERS.get(agent.name, ("ReplayBuffer", "OutOfGraphReplayBuffer"))
+    if agent.name == "SPRAgent":
+        names = ("Prioritized" * (agent["replay_scheme"] == "prioritized") + SUBSEQUENCES,)
+    buffers = [Arguments(name) for name in names]
     sizes = ("max_capacity", "replay_capacity", "batch_size")
     buffer = next((buffer for buffer in buffers if any(map(buffer.binding, sizes))), buffers[0])
     capacity = buffer["max_capacity" if "max_capacity" in buffer else "replay_capacity"]

@@ -16,15 +16,15 @@ INTERFACES = {"agent": ("begin_episode", "step", "end_episode"), "environment": 
 
 
 class Player:
-    """Plays `agent` in `environment`. Without a `cap`, a phase stops on its count, even in mid-episode."""
+    """Plays `agent` in `environment`. Unless it plays `whole_episodes`, a phase stops on its count."""
 
-    def __init__(self, agent: Any, environment: Any, cap: int | None, clip_rewards: bool) -> None:
+    def __init__(self, agent: Any, environment: Any, cap: int | None, clip_rewards: bool, whole_episodes: bool) -> None:
         for (role, methods), given in zip(INTERFACES.items(), (agent, environment), strict=True):
             if lacking := [name for name in methods if not callable(getattr(given, name, None))]:
                 raise UsageError(f"create_{role}_fn gave {given!r:.80}, which has no {' or '.join(lacking)}.")
         self._agent, self._environment, self._clip_rewards = agent, environment, clip_rewards
         self._inner = innermost(environment)
-        self._whole_episodes, self._cap = cap is not None, cap or getattr(self._inner, "time_limit", None)
+        self._whole_episodes, self._cap = whole_episodes, cap or getattr(self._inner, "time_limit", None)
         ending = inspect.signature(agent.end_episode).parameters
         self._takes_observation = "observation" in ending
         kinds = [found.kind for name, found in ending.items() if name != "observation"]

@@ -14,7 +14,13 @@ from steersman.training.collectors.dispatch import BUILT_IN
 from steersman.training.collectors.plain_pickle import numbered
 
 Statistics = dict[str, list[Any]]
-TAGS = {"average_return": "AverageReturns", "average_steps_per_second": "AverageStepsPerSecond"}
+TAGS = {
+    "train_average_return": "Train/AverageReturns",
+    "train_average_steps_per_second": "Train/AverageStepsPerSecond",
+    "train_average_normalized_score": "Train/AverageNormalizedScore",
+    "eval_average_return": "Eval/AverageReturns",
+    "eval_average_normalized_score": "Eval/NormalizedScore",
+}
 
 
 class Records:
@@ -46,8 +52,8 @@ class Records:
             phase, _, name = key.partition("_")
             if name == "episode_returns":
                 numbers[f"{phase.title()}/NumEpisodes"] = len(values)
-            elif name in TAGS:
-                numbers[f"{phase.title()}/{TAGS[name]}"] = values[0]
+            elif key in TAGS:
+                numbers[TAGS[key]] = values[0]
         self._collectors.write([StatisticsInstance(tag, value, iteration) for tag, value in numbers.items()])
         self._collectors.flush()
         self.log[f"iteration_{iteration}"] = statistics

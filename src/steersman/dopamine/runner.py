@@ -3,7 +3,7 @@
 import inspect
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,12 @@ from steersman.dopamine import adapter
 from steersman.dopamine import base_dir as folder
 from steersman.dopamine.checkpointer import Checkpointer
 from steersman.dopamine.config import Arguments, Config
-from steersman.dopamine.environments import Environment, create_atari_environment, create_gym_environment
+from steersman.dopamine.environments import FACTORIES, Environment
 from steersman.dopamine.phases import Player, innermost
 from steersman.dopamine.records import Records, Statistics
 from steersman.errors import UsageError
 from steersman.training.signals import deferred_signals
 
-FACTORIES = {factory.__name__: factory for factory in (create_atari_environment, create_gym_environment)}
 HOOKS = ("_run_one_", "_run_train_", "_run_eval_", "_initialize_", "_end_episode", "_log_exp", "_checkpoint_exp")
 DECISIVE = ("num_iterations", "training_steps", "max_steps_per_episode", "clip_rewards", "checkpoint_file_prefix")
 
@@ -53,7 +52,10 @@ class Runner:
         if not isinstance(base_dir, Path | str) or not base_dir:
             raise UsageError(f"base_dir must name a folder, but it is {base_dir!r}.")
         if "evaluation_steps" in settings and not self._evaluates:
-            raise UsageError(f"{self._configurable} does not evaluate. Leave evaluation_steps out, or use its parent.")
+            raise UsageError(
+                f"{self._configurable} does not evaluate for a number of steps. Leave evaluation_steps out, or use "
+                "its parent."
+            )
         factory = {"create_environment_fn": create_environment_fn} if create_environment_fn else {}
         given = Arguments(self._configurable, {**factory, **settings})
         self.base_dir = Path(base_dir).expanduser()
@@ -65,10 +67,10 @@ class Runner:
         self._records = Records(self.base_dir, given)
         self._checkpointer = Checkpointer(self.base_dir / "checkpoints", self._plan["checkpoint_file_prefix"])
         self._override = Arguments("get_latest_checkpoint_number")["override_number"]
-        self.environment = _make_environment(given)
-        self.agent = make_agent(create_agent_fn, self.environment, str(self.base_dir))
-        self._player = Player(self.agent, self.environment, given["max_steps_per_episode"], given["clip_rewards"])
         self._own_bindings = Config.current.own
+        self.environment = self._new_environment(given)
+        self.agent = make_agent(create_agent_fn, self.environment, str(self.base_dir))
+        self._player = self._new_player(given)
         folder.check_holds(self.base_dir, self.settings)
         Config.current.report_unused()
 
@@ -100,25 +102,51 @@ class Runner:
                 if hasattr(self.agent, "set_collector_dispatcher"):
                     self.agent.set_collector_dispatcher(self._records)
                 for iteration in range(latest + 1, total):
-                    statistics = self._run_phase("train", iteration, self._plan["training_steps"])
-                    if self._evaluates:
-                        statistics |= self._run_phase("eval", iteration, self._plan["evaluation_steps"])
+                    statistics = self._iterate(iteration)
                     with deferred_signals():
                         self._records.add(iteration, statistics, last=iteration + 1 == total)
                         if iteration + 1 == total or self._checkpointer.is_due(iteration):
                             self._save(iteration)
 
-    def _run_phase(self, phase: str, iteration: int, steps: int) -> Statistics:
-        self.agent.eval_mode = evaluating = phase == "eval"
+    def _new_environment(self, given: Arguments) -> Any:
+        factory = given["create_environment_fn"]
+        if not callable(factory):
+            factory = given.pick("create_environment_fn", FACTORIES, "Or give a function of your own that makes one.")
+        made = factory()
+        made = Environment(made) if isinstance(made, gymnasium.Env) else made
+        if isinstance(made, Environment):
+            made.by_name = factory in FACTORIES.values()  # a user's function may have changed what it got from ours
+            made.time_limit = given["max_steps_per_episode"] or made.time_limit
+        return made
+
+    def _new_player(self, given: Arguments) -> Player:
+        cap = given["max_steps_per_episode"]
+        return Player(self.agent, self.environment, cap, given["clip_rewards"], whole_episodes=cap is not None)
+
+    def _iterate(self, iteration: int) -> Statistics:
+        statistics: Statistics = {}
+        for phase, steps in {"train": "training_steps", "eval": "evaluation_steps"}.items():
+            if steps in self._plan:
+                seed, spans = self._seed(phase, iteration), not self._plan.get("evaluation_steps")
+                episodes = self._player.play(self._plan[steps], seed, may_span=spans)
+                statistics |= self._run_phase(phase, episodes)
+        return statistics
+
+    def _seed(self, phase: str, iteration: int) -> int:
         own_seed = getattr(self.agent, "seed", 0)
-        entropy = [own_seed if isinstance(own_seed, int | np.integer) else 0, iteration, evaluating]
-        seed = int(np.random.SeedSequence([abs(int(part)) for part in entropy]).generate_state(1)[0])
+        entropy = [own_seed if isinstance(own_seed, int | np.integer) else 0, iteration, phase == "eval"]
+        return int(np.random.SeedSequence([abs(int(part)) for part in entropy]).generate_state(1)[0])
+
+    def _run_phase(self, phase: str, episodes: Iterator[tuple[int, float]]) -> Statistics:
+        self.agent.eval_mode = evaluating = phase == "eval"
         lengths, returns, began = [], [], time.perf_counter()
-        for length, total in self._player.play(steps, seed, may_span=not self._plan.get("evaluation_steps")):
+        for length, total in episodes:
             lengths.append(length)
             returns.append(total)
             if self._shows_episodes:
-                print(f"{phase}: {self._player.steps:,} of {steps:,} steps, last return {total:g}", end="\033[K\r")
+                print(
+                    f"{phase}: {len(lengths):,} episodes, {sum(lengths):,} steps, last return {total:g}", end="\033[K\r"
+                )
         if self._shows_episodes:
             print(end="\033[K", flush=True)
         statistics: Statistics = {"episode_lengths": lengths, "episode_returns": returns}
@@ -190,18 +218,6 @@ def make_agent(factory: Callable[..., Any], environment: Any, summary_writer: An
     return factory(
         *session, environment, **({"summary_writer": summary_writer} if "summary_writer" in parameters else {})
     )
-
-
-def _make_environment(runner: Arguments) -> Any:
-    factory = runner["create_environment_fn"]
-    if not callable(factory):
-        factory = runner.pick("create_environment_fn", FACTORIES, "Or give a function of your own that makes one.")
-    made = factory()
-    made = Environment(made) if isinstance(made, gymnasium.Env) else made
-    if isinstance(made, Environment):
-        made.by_name = factory in FACTORIES.values()  # a user's function may have changed what it got from ours
-        made.time_limit = runner["max_steps_per_episode"] or made.time_limit
-    return made
 
 
 def _name(environment: Any) -> str:

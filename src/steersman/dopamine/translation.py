@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from steersman.dopamine import parts
-from steersman.dopamine.config import Arguments, Config
-from steersman.dopamine.parts import Options
+from steersman.dopamine.catalog.labs import FEW_STEPS, few_steps_agent
+from steersman.dopamine.config import Arguments, Config, Options
+from steersman.dopamine.gin_files import Reference
 from steersman.envs.spaces import is_image
 from steersman.errors import UsageError
 
@@ -39,13 +40,16 @@ RENAMED = {
     "vf_coefficient": "_value_weight",
     "clip_critic_loss": "_clip_values",
     "reward_scale_factor": "_reward_scale",
+    "data_augmentation": "augment",
+    "jumps": "jumps",
 }
 # The other options that a complaint of ours may name, by the parameter that sets them.
 BEHIND = {
     **dict.fromkeys(("max_capacity", "replay_capacity"), "replay_capacity"),
     **{"vmin": "v_min", "vmax": "v_max", "min_vals": "observation_low", "max_vals": "observation_high"},
     **{"network": "network", "fourier_basis_order": "fourier_order", "num_layers": "hidden_sizes"},
-    "update_period": "rollout_steps",
+    **{"update_period": "rollout_steps", "num_selected_experts": "top_k", "num_experts": "num_experts"},
+    **{"expert_type": "big_experts", "routing_type": "tokens", "loss_fns": "balance_load"},
 }
 EXPLORES = {"linearly_decaying_epsilon": True, "identity_epsilon": False}  # whether ε falls from 1
 
@@ -57,6 +61,10 @@ def _renamed(agent: Arguments, *left_out: str) -> Options:
 def _exploration(agent: Arguments) -> Options:
     history = agent["min_replay_history"]
     unforced = {"warmup_steps": 0, "min_replay_size": history + 1}
+    if agent.get("noisy") and agent.name == "SPRAgent":  # which alone keeps its ε beside the noise
+        agent.settle("epsilon_train", 0)
+        falls = {"warmup_steps": history, "_epsilon_waits": True, "_noisy_epsilon_steps": agent["epsilon_decay_period"]}
+        return falls if agent.pick("epsilon_fn", EXPLORES) else unforced
     if agent.get("noisy"):
         return {**unforced, "_first_noise": 0.1}
     final = {"epsilon": agent["epsilon_train"], "_epsilon_waits": True}
@@ -90,6 +98,23 @@ def full_rainbow(agent: Arguments, actions: Space) -> tuple[str, Options]:
     return "dqn", {**_q_learning(agent, "num_atoms"), **_regression(agent["mse_loss"])}
 
 
+def spr(agent: Arguments, actions: Space) -> tuple[str, Options]:
+    Arguments("JaxFullRainbowAgent").settle("network", Reference("SPRNetwork"))
+    name, options = full_rainbow(agent, actions)
+    return name, {**options, "spr_weight": agent["spr_weight"]} if options["jumps"] else options
+
+
+def moe_dqn(agent: Arguments, actions: Space) -> tuple[str, Options]:
+    for parameter in ("log_moe_statistics", "log_dormant_statistics"):
+        agent.settle(parameter, True)
+    return "dqn", {**dqn(agent, actions)[1], "_inspect": True}
+
+
+def moe_rainbow(agent: Arguments, actions: Space) -> tuple[str, Options]:
+    name, options = full_rainbow(agent, actions)
+    return name, {**options, "_inspect": True}
+
+
 def qr_dqn(agent: Arguments, _: Space) -> tuple[str, Options]:
     return "qr-dqn", _q_learning(agent)
 
@@ -105,6 +130,7 @@ def ppo(agent: Arguments, _: Space) -> tuple[str, Options]:
     agent.settle("update_horizon", 1)
     agent.settle("action_limits", None)
     options = {**_renamed(agent, "update_period", "update_horizon"), "rollout_steps": rollout, "_joint": "torso"}
+    options |= {"_squash": agent.name == "PPOCALEAgent", **_epsilon_greedy(agent)}
     return "ppo", {**options, **parts.network(agent, parts.PPO_NETWORKS)}
 
 
@@ -120,7 +146,17 @@ def sac(agent: Arguments, actions: Space) -> tuple[str, Options]:
         entropy, half_widths = agent["target_entropy"], (actions.high.astype(float) - actions.low) / 2
         stretch = float(np.log(half_widths, where=half_widths > 0, out=np.zeros_like(half_widths)).mean())
         options["target_entropy"] = (-0.5 if entropy is None else entropy / half_widths.size) - stretch
-    return "sac", {**options, **parts.network(agent, parts.SAC_NETWORKS)}
+    return "sac", {**options, **_epsilon_greedy(agent), **parts.network(agent, parts.SAC_NETWORKS)}
+
+
+def _epsilon_greedy(agent: Arguments) -> Options:
+    if agent.get("exploration_strategy", "standard") == "standard":
+        return {}
+    return {
+        "epsilon_greedy": True,
+        "final_epsilon": agent["epsilon_train"],
+        "epsilon_steps": agent["epsilon_decay_period"],
+    }
 
 
 class Kind(NamedTuple):
@@ -139,7 +175,19 @@ KINDS = {
     "full_rainbow": Kind("JaxFullRainbowAgent", full_rainbow),
     "ppo": Kind("PPOAgent", ppo),
     "sac": Kind("SACAgent", sac),
+    **dict.fromkeys(FEW_STEPS, Kind("Atari100kRainbowAgent", full_rainbow)),
+    "SPR": Kind("SPRAgent", spr),
+    "moe_dqn": Kind("DQNMoEAgent", moe_dqn),
+    "moe_full_rainbow": Kind("JaxFullRainbowAgent", moe_rainbow),
+    "moe_der": Kind("Atari100kRainbowAgent", moe_rainbow),
+    "sac_cale": Kind("SACCALEAgent", sac),
+    "ppo_cale": Kind("PPOCALEAgent", ppo),
 }
+
+
+def kind_of(agent_name: str) -> Kind | None:
+    stem = next((stem for stem in ("dqn", "sac_cale", "ppo_cale") if agent_name.startswith(stem)), agent_name)
+    return KINDS.get(few_steps_agent(stem) or stem)
 
 
 def translate(kind: Kind, observations: Any, actions: Space) -> tuple[str, Options]:

@@ -13,10 +13,12 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.utils import EzPickle
 from pydantic import Field
 
+from steersman.envs.atari_scores import human_normalized
+from steersman.envs.joystick import event_of, joystick_space
 from steersman.errors import UsageError, import_extra, unknown
-from steersman.options import Count, Share, Whole, checked, configure, option
+from steersman.options import NONZERO, Count, Share, Whole, checked, configure, option
 
-__all__ = ["make_atari"]
+__all__ = ["human_normalized", "make_atari"]
 
 STICKINESS = 0.25
 MOST_NO_OPS = 30
@@ -33,7 +35,17 @@ class Preprocessing:
     frame_skip: Annotated[Count, Field(le=1000)] = option(4, "frames for which each action is held")
     screen_size: Annotated[Count, Field(ge=2, le=1000)] = option(84, "the side of the grey image, in pixels")
     max_episode_steps: Whole = option(27_000, "steps after which a game is truncated; 0 is never")
+    no_ops: Annotated[Whole, Field(le=1000)] = option(0, "each game begins with up to so many idle steps, at random")
+    continuous: bool = option(False, "an action is the joystick's radius and angle, and the push on its button")
+    threshold: Annotated[Share, Field(lt=1)] = option(
+        0.5, "the push that closes a contact", only_if={"continuous": True}
+    )
     eval_epsilon: Share = option(0.001, "the chance of a random action in evaluation")
+    stall_steps: Whole = option(
+        STALLED_AFTER,
+        "in evaluation, steps with no new screen after which actions are random; 0 is never",
+        only_if={"eval_epsilon": NONZERO},
+    )
 
 
 class AtariEnv(gymnasium.Env, EzPickle):
@@ -59,12 +71,12 @@ class AtariEnv(gymnasium.Env, EzPickle):
         self.ale.setInt("random_seed", 0)
         self.ale.loadROM(ale_py.roms.get_rom_path(roms[name]))
         self._switched_on = self.ale.cloneState(include_rng=True)
-        self._actions = self.ale.getMinimalActionSet()
-        self.action_space = Discrete(len(self._actions))
+        self._actions = self.ale.getLegalActionSet() if preprocessing.continuous else self.ale.getMinimalActionSet()
+        self.action_space = joystick_space() if preprocessing.continuous else Discrete(len(self._actions))
         self.observation_space = Box(0, 255, (preprocessing.screen_size,) * 2 + (1,), np.uint8)
         # Some games draw their sprites on alternate frames.
         self._screens: collections.deque[np.ndarray] = collections.deque(maxlen=min(preprocessing.frame_skip, 2))
-        self._held, self._steps = NOOP, 0
+        self._held, self._steps = (NOOP, 1.0), 0
 
     def get_action_meanings(self) -> list[str]:
         return [action.name for action in self._actions]
@@ -76,9 +88,11 @@ class AtariEnv(gymnasium.Env, EzPickle):
         # The console's reset keeps its memory. Loading the game afresh would clear it too, but takes 20 times as long.
         self.ale.restoreState(self._switched_on)
         self.ale.reset_game()
-        self._held, self._steps = NOOP, 0
+        self._held, self._steps = (NOOP, 1.0), 0
         self._screens.clear()
         self._screens.append(self.ale.getScreenGrayscale())
+        if most := self.preprocessing.no_ops:
+            self._hold(NOOP, self.preprocessing.frame_skip * int(self.np_random.integers(most + 1)))
         if self.preprocessing.ppo:
             self._hold(NOOP, int(self.np_random.integers(1, MOST_NO_OPS + 1)))
             self._serve()
@@ -87,10 +101,13 @@ class AtariEnv(gymnasium.Env, EzPickle):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if not self._screens:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
+        settings, lives = self.preprocessing, self.ale.lives()
+        if settings.continuous and (numbers := np.asarray(action)).dtype.kind in "iuf":
+            action = numbers.astype(np.float32)
         if not self.action_space.contains(action):
             raise UsageError(f"The action {action!r} is not in {self.action_space}.")
-        settings, lives = self.preprocessing, self.ale.lives()
-        reward = self._hold(int(action), settings.frame_skip)
+        event, strength = (event_of(action, settings.threshold), action[0]) if settings.continuous else (action, 1)
+        reward = self._hold(int(event), settings.frame_skip, float(strength))
         life_lost = (settings.terminal_on_life_loss or settings.ppo) and self.ale.lives() < lives
         # Some games show their last life gone a little before they are over.
         if life_lost and settings.ppo and self.ale.lives():
@@ -99,18 +116,23 @@ class AtariEnv(gymnasium.Env, EzPickle):
         over, info = self.ale.game_over(), {"lives": self.ale.lives()}
         if life_lost and not over:
             info["life_lost"] = True
+        if settings.continuous:
+            info["event"] = event
         return self._image(), reward, over, not over and 0 < settings.max_episode_steps <= self._steps, info
 
     def render(self) -> Any:
         return self.ale.getScreenRGB()
 
-    def _hold(self, action: int, frames: int) -> float:
-        """The reward of so many frames, or of those until the game is over or a life that is terminal is lost."""
+    def _hold(self, action: int, frames: int, strength: float = 1.0) -> float:
+        """The reward of so many frames, or of those until the game is over or a life that is terminal is lost.
+
+        In the games that are played with a paddle, it turns at a speed in proportion to `strength`.
+        """
         settings, lives, reward = self.preprocessing, self.ale.lives(), 0.0
         for chance in self.np_random.random(frames):
             if not settings.sticky_actions or chance >= STICKINESS:
-                self._held = action
-            reward += self.ale.act(self._actions[self._held])
+                self._held = action, strength
+            reward += self.ale.act(self._actions[self._held[0]], self._held[1])
             self._screens.append(self.ale.getScreenGrayscale())
             if self.ale.game_over() or (settings.terminal_on_life_loss and self.ale.lives() < lives):
                 break
@@ -145,7 +167,8 @@ class Nudged(gymnasium.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self._idle >= STALLED_AFTER or self._random.np_random.random() < self._game.preprocessing.eval_epsilon:
+        settings = self._game.preprocessing
+        if 0 < settings.stall_steps <= self._idle or self._random.np_random.random() < settings.eval_epsilon:
             action = self._random.sample()
         answer, screen = self.env.step(action), zlib.crc32(self._game.ale.getScreen())
         self._idle = self._idle + 1 if screen in self._seen else 0

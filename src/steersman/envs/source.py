@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium import wrappers
 
 from steersman.envs.atari import AtariEnv, is_atari
+from steersman.envs.dmc import ControlEnv, is_control, make_control
 from steersman.envs.registry import FILE_PRESET, TASKS, default_task, is_task, make, names_file, steps_for_file
 from steersman.envs.task import Devices, Task, check_task
 from steersman.envs.task_env import TaskEnv
@@ -17,6 +18,7 @@ from steersman.errors import UsageError, unknown
 from steersman.options import options_of, plain_fields, settings_of
 
 STEPS_ELSEWHERE = 100_000  # the budget for an environment that is not built in
+Preprocessed = AtariEnv | ControlEnv
 FORGETFUL = (
     wrappers.TimeLimit,
     wrappers.OrderEnforcing,
@@ -49,7 +51,7 @@ class Source:
         if isinstance(env, TaskEnv):
             factory = functools.partial(TaskEnv, env.task, env.name)
             source = cls(env.name, _settings(env), factory, by_name=is_task(env.name))
-        elif isinstance(env, AtariEnv):
+        elif isinstance(env, Preprocessed):
             source = cls.named(env.name, _settings(env))
         elif isinstance(env, gymnasium.Env):
             source = cls(*_identify(env), None)
@@ -70,6 +72,8 @@ class Source:
     def named(cls, name: str, options: Mapping[str, Any], *, host: bool = False) -> Self:
         """Makes nothing yet, so that an agent loads where its environment's data or package is missing."""
         name = name.removeprefix("steersman/")
+        if is_control(name):
+            return cls(name, options, functools.partial(make_control, name, **options), by_name=True)
         built_in = is_atari(name) or (is_task(name) and not (host and name in gymnasium.registry))
         return cls(
             name, options, functools.partial(make if built_in else _gymnasium_make, name, **options), True, not built_in
@@ -108,6 +112,8 @@ class Source:
     def preset(self) -> str | None:
         if isinstance(self.env.unwrapped, AtariEnv):
             return "atari"
+        if isinstance(core := self.env.unwrapped, ControlEnv):
+            return "dmc-pixels" if core.preprocessing.pixels else None
         if names_file(self.name):
             return FILE_PRESET
         return TASKS[self.name].preset if self.name in TASKS else None
@@ -129,7 +135,7 @@ class Source:
 
     def settings(self) -> dict[str, Any]:
         """The options, with a task's defaults filled in once it has been made."""
-        return _settings(self.env) if self.made and isinstance(self.env, TaskEnv | AtariEnv) else dict(self.options)
+        return _settings(self.env) if self.made and isinstance(self.env, TaskEnv | Preprocessed) else dict(self.options)
 
 
 def is_replayable(env: gymnasium.Env) -> bool:
@@ -146,8 +152,8 @@ def _wrappers(env: gymnasium.Env) -> list[gymnasium.Wrapper]:
     return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
-def _settings(env: TaskEnv | AtariEnv) -> dict[str, Any]:
-    if isinstance(env, AtariEnv):
+def _settings(env: TaskEnv | Preprocessed) -> dict[str, Any]:
+    if isinstance(env, Preprocessed):
         return settings_of(env.preprocessing)
     return settings_of(env.task) if is_task(env.name) else plain_fields(env.task)
 
@@ -155,7 +161,7 @@ def _settings(env: TaskEnv | AtariEnv) -> dict[str, Any]:
 def _identify(env: gymnasium.Env) -> tuple[str, dict[str, Any]]:
     """A name, and as much as can be told of what sets this environment apart from others of that name."""
     core, traits = env.unwrapped, {"wrappers": [type(wrapper).__name__ for wrapper in _wrappers(env)]}
-    if isinstance(core, TaskEnv | AtariEnv):
+    if isinstance(core, TaskEnv | Preprocessed):
         return core.name, {**_settings(core), **traits}
     if core.spec is None:
         return type(core).__name__, traits

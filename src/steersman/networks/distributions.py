@@ -53,6 +53,26 @@ class Gaussian(NamedTuple):
         return jnp.tanh(raw), log_probs.sum(axis=-1)  # alg: squash
 
 
+class Squashed(NamedTuple):
+    """tanh of a Gaussian."""
+
+    inner: Gaussian
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch action"]:
+        return jnp.tanh(self.inner.sample(key))
+
+    def mode(self) -> Float[Array, "*batch action"]:
+        return jnp.tanh(self.inner.mean)
+
+    def log_prob(self, action: Float[Array, "*batch action"]) -> Float[Array, "*batch"]:
+        raw = jnp.arctanh(jnp.clip(action, -1 + 1e-6, 1 - 1e-6))
+        return self.inner.log_prob(raw) - log_tanh_slope(raw).sum(axis=-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        """That before squashing, since the true one has no closed form."""
+        return self.inner.entropy()
+
+
 def log_tanh_slope(x: Array) -> Array:
     """ln(1 − tanh² x), in a form that stays finite where tanh rounds to ±1."""
     return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # alg: squash-density

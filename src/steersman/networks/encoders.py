@@ -1,4 +1,4 @@
-"""Encoders: from a batch of observations to flat features. Images are (batch, height, width, channels) in [0, 1]."""
+"""Encoders: from a batch of observations to features. Images are (batch, height, width, channels) in [0, 1]."""
 
 import functools
 import itertools
@@ -12,6 +12,7 @@ from steersman.networks.convolution import convolve
 from steersman.networks.layers import XAVIER
 
 Conv = functools.partial(nn.Conv, conv_general_dilated=convolve)
+FeatureMap = Float[Array, "batch height width channels"]
 
 
 class NatureCNN(nn.Module):
@@ -19,12 +20,23 @@ class NatureCNN(nn.Module):
 
     kernel_init: nn.initializers.Initializer = XAVIER
     padding: str = "SAME"
+    width: int = 1
 
     @nn.compact
-    def __call__(self, x: Array) -> Float[Array, "batch features"]:
-        for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+    def __call__(self, x: Array) -> FeatureMap:
+        for channels, size, stride in ((32 * self.width, 8, 4), (64 * self.width, 4, 2), (64 * self.width, 3, 1)):
             x = nn.relu(Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
-        return x.reshape(len(x), -1)
+        return x
+
+
+class SacCNN(nn.Module):
+    """The convolutions of SAC-AE (Yarats et al. 2021), padded as in Dopamine."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> FeatureMap:
+        for stride in (2, 1, 1, 1):
+            x = nn.relu(Conv(32, (3, 3), stride, kernel_init=nn.initializers.orthogonal())(x))
+        return x
 
 
 class ImpalaCNN(nn.Module):
@@ -33,14 +45,14 @@ class ImpalaCNN(nn.Module):
     width: int = 1
 
     @nn.compact
-    def __call__(self, x: Array) -> Float[Array, "batch features"]:
+    def __call__(self, x: Array) -> FeatureMap:
         for channels in (16 * self.width, 32 * self.width, 32 * self.width):
             x = Conv(channels, (3, 3), kernel_init=XAVIER)(x)
             x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
             for _ in range(2):
                 inner = Conv(channels, (3, 3))(nn.relu(x))
                 x += Conv(channels, (3, 3))(nn.relu(inner))
-        return nn.relu(x).reshape(len(x), -1)
+        return nn.relu(x)
 
 
 def fourier_basis(x: Float[Array, "batch inputs"], order: int) -> Float[Array, "batch features"]:

@@ -6,9 +6,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, PRNGKeyArray
 
 Layer = Callable[[int], nn.Module]  # makes a layer with so many outputs
+NOTES = "intermediates"  # the collection in which modules leave what side losses and logs need of their insides
+Notes = dict[str, tuple[Any, ...]]
 XAVIER = nn.initializers.xavier_uniform()
 INITIALIZERS = {
     "xavier": XAVIER,
@@ -22,6 +25,19 @@ def uniform_within(bound: float) -> nn.initializers.Initializer:
         return bound * jax.random.uniform(key, shape, dtype, -1, 1)
 
     return draw
+
+
+def apply_with_notes(module: nn.Module, params: Any, *inputs: Any, **settings: Any) -> tuple[Any, Notes]:
+    """The output, and by name what was left in `NOTES`, wherever in the module that was."""
+    output, left = module.apply(params, *inputs, mutable=NOTES, **settings)
+    notes: Notes = {}
+    for path, values in flatten_dict(left).items():
+        notes[path[-1]] = notes.get(path[-1], ()) + values
+    return output, notes
+
+
+def unit_vectors(x: Array, axis: int = -1) -> Array:
+    return x * jax.lax.rsqrt(jnp.sum(x**2, axis, keepdims=True) + 1e-12)
 
 
 def dense(size: int, kernel_init: nn.initializers.Initializer = XAVIER, **settings: Any) -> nn.Dense:
@@ -76,4 +92,5 @@ class MLP(nn.Module):
     def __call__(self, x: Array) -> Array:
         for size in self.sizes:
             x = self.activation(self.layer(size)(x))
+            self.sow(NOTES, "hidden", x)
         return x

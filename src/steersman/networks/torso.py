@@ -1,6 +1,6 @@
 """The part of a network that turns an observation into features: an encoder, then dense hidden layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Literal, Self
 
 import flax.linen as nn
@@ -8,19 +8,20 @@ from flax import struct
 from jaxtyping import Array
 
 from steersman.errors import UsageError
-from steersman.networks.encoders import ImpalaCNN, NatureCNN, fourier_basis
+from steersman.networks.encoders import ImpalaCNN, NatureCNN, SacCNN, fourier_basis
+from steersman.networks.experts import Experts, Mixture
 from steersman.networks.layers import INITIALIZERS, MLP, XAVIER, Layer, dense
 from steersman.nodes import Node
 from steersman.options import NONZERO, Count, detail, option
 
-CONVOLUTIONAL = ("nature", "impala")
+CONVOLUTIONAL = ("nature", "impala", "sac-ae")
 MOST_FOURIER_FEATURES = 100_000
 
 
 class Torso(Node):
     """Its methods are called inside a Flax module, which then owns the weights. They take any batch axes, or none."""
 
-    network: Literal["mlp", "fourier", "nature", "impala"] | nn.Module = option(
+    network: Literal["mlp", "fourier", "nature", "impala", "sac-ae"] | nn.Module = option(
         "mlp", "what comes before the hidden layers: nothing, a Fourier basis, a CNN, or your own Flax module"
     )
     hidden_sizes: tuple[Count, ...] = option((64, 64), "widths of the dense hidden layers")
@@ -28,10 +29,11 @@ class Torso(Node):
         "relu", "the function after each of them", only_if={"hidden_sizes": NONZERO}
     )
     fourier_order: Count = option(3, "the highest frequency", only_if={"network": "fourier"})
+    experts: Experts = Experts()
     obs_axes: int = struct.field(pytree_node=False, default=1)
     _initializer: Literal["usual", "xavier", "fan-in", "orthogonal"] = detail("usual", "how weights are first drawn")
     _padding: Literal["SAME", "VALID"] = detail("SAME", "of the Nature convolutions")
-    _width: Count = detail(1, "multiplies the channels of the Impala network")
+    _width: Count = detail(1, "multiplies the channels of the Nature and Impala networks")
     _bias: bool = detail(True, "whether dense layers have one")
 
     def fit(self, image: bool, size: int) -> Self:
@@ -48,25 +50,52 @@ class Torso(Node):
                 f"A Fourier basis of order {self.fourier_order} on {size} inputs has more than "
                 f"{MOST_FOURIER_FEATURES:,} features. Lower fourier_order, or use network='mlp'."
             )
+        self.experts.check()
         return self.replace(obs_axes=3 if image else 1)
 
     def __call__(self, obs: Array, layer: Layer) -> Array:
-        return self.hidden(self.encode(obs), layer)
+        x = obs.reshape(-1, *obs.shape[-self.obs_axes :])  # an encoder sees exactly one batch axis
+        if self.experts.big_experts and self.network in CONVOLUTIONAL and len(self.hidden_sizes) == 1:
+            x = self._mixture(x, layer, self._encoded)
+            return x.reshape(*obs.shape[: -self.obs_axes], -1)
+        x = self._encoded(x)
+        return self.hidden(x.reshape(*obs.shape[: -self.obs_axes], -1), layer, x.shape[1:] if x.ndim == 4 else (-1,))
 
     def encode(self, obs: Array) -> Array:
-        x = obs.reshape(-1, *obs.shape[-self.obs_axes :])  # an encoder sees exactly one batch axis
-        if isinstance(self.network, nn.Module):
-            x = self.network.copy()(x)
-        elif self.network == "nature":
-            x = NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding)(x)
-        elif self.network == "impala":
-            x = ImpalaCNN(self._width)(x)
-        elif self.network == "fourier":
-            x = fourier_basis(x, self.fourier_order)
-        return x.reshape(*obs.shape[: -self.obs_axes], -1)
+        return self._encoded(obs.reshape(-1, *obs.shape[-self.obs_axes :])).reshape(*obs.shape[: -self.obs_axes], -1)
 
-    def hidden(self, x: Array, layer: Layer, sizes: Sequence[int] | None = None) -> Array:
-        return MLP(self.hidden_sizes if sizes is None else sizes, getattr(nn, self.activation), layer)(x)
+    def hidden(self, x: Array, layer: Layer, shape: tuple[int, ...] = (-1,)) -> Array:
+        """`x` is flat. `shape` is that of the feature map that it was, from which a mixture cuts its tokens."""
+        sizes, activation = self.hidden_sizes, getattr(nn, self.activation)
+        if self.experts.mixture == "none" or not sizes:
+            return self._extra(MLP(sizes, activation, layer)(x))
+        rows = MLP(sizes[:-1], activation, layer)(x.reshape(-1, x.shape[-1]))
+        rows = rows if sizes[:-1] else rows.reshape(len(rows), *shape)
+        return self._mixture(rows, layer).reshape(*x.shape[:-1], -1)
+
+    def split(self) -> tuple[Self, Self]:
+        """What comes before the last hidden layer, and the rest, which takes the first one's `latent` as observation.
+
+        An `mlp` keeps its only layer in the first.
+        """
+        at = max(len(self.hidden_sizes) - 1, self.network == "mlp")
+        before, after = self.hidden_sizes[:at], self.hidden_sizes[at:]
+        first, second = (Experts(), self.experts) if after else (self.experts, Experts())
+        rest = self.heads.replace(hidden_sizes=after, experts=second)
+        is_map = self.network in CONVOLUTIONAL and not before
+        return self.replace(hidden_sizes=before, experts=first), rest.replace(obs_axes=3 if is_map else 1)
+
+    def latent(self, obs: Array, layer: Layer) -> Array:
+        """The features, as a map if they come straight from convolutions."""
+        if self.hidden_sizes or self.network not in CONVOLUTIONAL:
+            return self(obs, layer)
+        x = self._encoded(obs.reshape(-1, *obs.shape[-3:]))
+        return self.hidden(x, layer).reshape(*obs.shape[:-3], *x.shape[1:])
+
+    @property
+    def heads(self) -> Self:
+        """The hidden layers alone, for features that have been encoded already."""
+        return self.replace(network="mlp", obs_axes=1)
 
     def dense(self, size: int) -> nn.Dense:
         """A plain layer."""
@@ -76,3 +105,26 @@ class Torso(Node):
         """The last layer of an actor or a critic. `gain` is for orthogonal weights."""
         initializers = {**INITIALIZERS, "usual": usual, "orthogonal": nn.initializers.orthogonal(gain)}
         return dense(size, initializers[self._initializer], use_bias=self._bias)
+
+    def _encoded(self, x: Array) -> Array:
+        if isinstance(self.network, nn.Module):
+            return self.network.copy()(x)
+        if self.network == "nature":
+            return NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding, self._width)(x)
+        if self.network == "impala":
+            return ImpalaCNN(self._width)(x)
+        if self.network == "sac-ae":
+            return SacCNN()(x)
+        return fourier_basis(x, self.fourier_order) if self.network == "fourier" else x
+
+    def _mixture(self, x: Array, layer: Layer, encoder: Callable[[Array], Array] | None = None) -> Array:
+        if self.experts.big_experts and not encoder:
+            raise UsageError(
+                "big_experts need a convolutional network with one hidden layer right after it, so they do not go "
+                "with iqn, jumps or a critic that takes the action. Leave big_experts out."
+            )
+        mixture = Mixture(self.experts, self.hidden_sizes[-1], getattr(nn, self.activation), layer, encoder)
+        return self._extra(mixture(x))
+
+    def _extra(self, x: Array) -> Array:
+        return nn.relu(self.dense(self.experts._extra_layer)(x)) if self.experts._extra_layer else x

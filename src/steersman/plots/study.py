@@ -57,11 +57,23 @@ def scores_figure(title: str, summary: pd.DataFrame, styles: Styles) -> Figure:
             for kind, shift, marker, fill in (("mean", -0.16, "o", colour), ("iqm", 0.16, "D", "white")):
                 axes.plot([row[f"{kind}_low"], row[f"{kind}_high"]], [place + shift] * 2, color=colour, lw=1.3)
                 axes.plot(row[kind], place + shift, marker, color=colour, mfc=fill, ms=4.5)
-        axes.set_yticks(range(len(rows)), map(_short, rows["agent"]), color=canvas.INK, parse_math=False)
-        axes.set_ylim(len(rows) - 0.4, -0.6)
-        axes.grid(axis="y", visible=False)
-        axes.grid(axis="x", color=canvas.FAINT)
+        _name_rows(axes, list(rows["agent"]))
         _label(axes, task, rows["score"].iloc[0], "")
+    return figure
+
+
+def benchmark_figure(title: str, games: pd.DataFrame, aggregates: Mapping[str, str], styles: Styles) -> Figure:
+    """`games` has a row for each `agent`, with a value, a `_low` and a `_high` for each of the `aggregates`."""
+    rows = games[:MOST_LINES].to_dict("records")
+    heading = f"{title}: human-normalised scores over all games, with 95% intervals"
+    figure, panels = _panels(heading, len(aggregates), 2, height=1 + 0.32 * len(rows))
+    for axes, (name, label) in zip(panels, aggregates.items(), strict=True):
+        for place, row in enumerate(rows):
+            colour = styles[row["agent"]]["color"]
+            axes.plot([row[f"{name}_low"], row[f"{name}_high"]], [place] * 2, color=colour, lw=1.3)
+            axes.plot(row[name], place, "o", color=colour, ms=4.5)
+        _name_rows(axes, [row["agent"] for row in rows])
+        _label(axes, label, "", "")
     return figure
 
 
@@ -99,6 +111,13 @@ def _panels(title: str, count: int, across: int, height: float = 3.0) -> tuple[F
         axes.set_axisbelow(True)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return figure, panels
+
+
+def _name_rows(axes: Axes, agents: Sequence[str]) -> None:
+    axes.set_yticks(range(len(agents)), map(_short, agents), color=canvas.INK, parse_math=False)
+    axes.set_ylim(len(agents) - 0.4, -0.6)
+    axes.grid(axis="y", visible=False)
+    axes.grid(axis="x", color=canvas.FAINT)
 
 
 def _band(axes: Axes, x: Sequence[float], estimates: np.ndarray, style: Mapping[str, Any]) -> None:

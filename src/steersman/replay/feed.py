@@ -40,6 +40,14 @@ class Step(NamedTuple):
     ended: Array
 
 
+class Future(NamedTuple):
+    """The steps from a transition on, shaped (batch, steps, ...): each one's action, and what was observed after it."""
+
+    action: Array
+    obs: Array
+    valid: Array  # false beyond the end of the episode, or of what has been stored
+
+
 class Batch(NamedTuple):
     """Transitions drawn from replay. After k ≤ n steps, `discount` is γᵏ, or 0 if the episode terminated."""
 
@@ -49,6 +57,7 @@ class Batch(NamedTuple):
     discount: Array
     next_obs: Array
     weight: Array
+    future: Future | None = None
 
 
 class Trajectory(NamedTuple):

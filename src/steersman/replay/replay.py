@@ -10,6 +10,7 @@ from pydantic import Field
 from steersman.errors import UsageError
 from steersman.options import Count, Share, Whole, option
 from steersman.replay import samplers
+from steersman.replay.augmentation import Augmentation
 from steersman.replay.feed import Batch, Clock, Feed, Prepare, Step, Update, anneal_steps
 from steersman.replay.priorities import Priorities
 from steersman.replay.ring import Ring
@@ -38,6 +39,7 @@ class Replay(Feed):
     priority_beta: Share = option(0.5, "power β of the importance weights, at first", only_if=PRIORITIZED)
     final_priority_beta: Share = option(1.0, "what β has moved to after anneal_steps", only_if=PRIORITIZED)
     anneal_steps: Count = anneal_steps(only_if=PRIORITIZED)
+    augmentation: Augmentation = Augmentation()
 
     @property
     def spans_steps(self) -> bool:
@@ -51,6 +53,7 @@ class Replay(Feed):
             )
 
     def empty(self, example: Step, prepare: Prepare) -> Memory:
+        self.augmentation.check(example.obs.shape[2:])
         ring = Ring.empty(example, self.replay_capacity)  # alg: empty
         return Memory(ring, Priorities.empty(len(ring.reward)) if self.prioritized else None)  # alg: empty
 
@@ -90,14 +93,19 @@ class Replay(Feed):
         obs, next_obs = ring.stacks(slots, self.frame_stack), ring.stacks(last, self.frame_stack, ahead=1)
         return slots, Batch(obs, ring.action[slots], reward, discount, next_obs, weight)  # alg: batch
 
+    def serve(self, store: Memory, prepare: Prepare, key: PRNGKeyArray, clock: Clock) -> tuple[Array, Batch]:
+        """`sample`, as an update gets it."""
+        slots, batch = self.sample(store, key, clock)
+        return slots, self.augmentation(jax.random.fold_in(key, 2), prepare(batch))
+
     def teach(
         self, store: Memory, state: Any, update: Update, prepare: Prepare, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Memory, Any, Scalar]:
         def learn(index: Scalar, carry: tuple) -> tuple:
             priorities, state, loss = carry
             sample_key, update_key = jax.random.split(jax.random.fold_in(key, index))
-            slots, batch = self.sample(Memory(store.ring, priorities), sample_key, clock)
-            state, report = update(state, update_key, prepare(batch), clock)
+            slots, batch = self.serve(Memory(store.ring, priorities), prepare, sample_key, clock)
+            state, report = update(state, update_key, batch, clock)
             if priorities:
                 if report.errors is None:
                     raise UsageError("Priorities need an error for each transition. Return them in the Report.")

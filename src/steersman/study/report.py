@@ -14,12 +14,12 @@ from steersman.errors import UsageError
 from steersman.files import replacing, write_text
 from steersman.plots import canvas
 from steersman.plots import study as plots
-from steersman.study import tables
+from steersman.study import benchmark, tables
 from steersman.study.folder import DIVERGED, DONE, FAILED, MISSING, STATUSES, StudyFolder
 from steersman.study.plan import Plan
 
 FEW_SEEDS = 8
-PICTURES = ("scores", "trends", "curves")
+PICTURES = ("benchmark", "scores", "trends", "curves")
 SHARES = ("converged", "eval_solved")
 
 
@@ -28,6 +28,7 @@ class Report(NamedTuple):
     page: Path
     main: pd.DataFrame  # the summary of each case's main score
     notes: list[str]
+    games: pd.DataFrame  # each agent's human-normalised scores over all Atari games
 
 
 def write_report(folder: StudyFolder) -> Report:
@@ -40,16 +41,19 @@ def write_report(folder: StudyFolder) -> Report:
         effects = tables.NO_EFFECTS
         notes.append(f"The analysis of variance is left out. {error}")
     shown = {task: tables.shown_scores(rows) for task, rows in runs.groupby("task", sort=False)}
-    main = _main_rows(summary, shown)
+    main, games = _main_rows(summary, shown), benchmark.benchmark_table(plan, runs)
     try:
         out.mkdir(exist_ok=True)
         for name, table in {"runs": runs, "summary": summary, "curves": curves, "anova": effects}.items():
             _write_csv(out / f"{name}.csv", table.drop(columns="curve", errors="ignore"))
+        (out / "benchmark.csv").unlink(missing_ok=True)
+        if len(games):
+            _write_csv(out / "benchmark.csv", games)
         write_text(out / "table.tex", _latex(summary, shown))
         for name in PICTURES:
             (out / f"{name}.png").unlink(missing_ok=True)
         pictures = {}
-        for name, figure in _figures(plan, runs, main, curves):
+        for name, figure in _figures(plan, runs, main, curves, games):
             canvas.save(figure, path := out / f"{name}.png")
             pictures[name] = base64.b64encode(path.read_bytes()).decode()
         page = _page(
@@ -57,6 +61,8 @@ def write_report(folder: StudyFolder) -> Report:
             notes=notes,
             pictures=pictures,
             runs=runs,
+            games=games.to_dict("records"),
+            aggregates=benchmark.TITLES,
             tasks=_task_tables(summary, shown),
             effects=[row for row in effects.to_dict("records") if row["main"]],
             trouble=runs[runs["status"].isin([DIVERGED, FAILED])].to_dict("records"),
@@ -64,7 +70,7 @@ def write_report(folder: StudyFolder) -> Report:
         write_text(out / "report.html", page)
     except OSError as error:
         raise UsageError(f"Cannot write to {out}: {error.strerror}. Copy the study to a folder of your own.") from None
-    return Report(plan, out / "report.html", main, notes)
+    return Report(plan, out / "report.html", main, notes, games)
 
 
 def number(value: float, score: str = "") -> str:
@@ -102,8 +108,12 @@ def _notes(folder: StudyFolder, runs: pd.DataFrame) -> Iterator[str]:
             yield f"Runs of one task were made with different {what}: {'; '.join(map(str, values))}."
 
 
-def _figures(plan: Plan, runs: pd.DataFrame, main: pd.DataFrame, curves: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
-    styles = plots.styles_of(runs["agent"].unique())
+def _figures(
+    plan: Plan, runs: pd.DataFrame, main: pd.DataFrame, curves: pd.DataFrame, games: pd.DataFrame
+) -> Iterator[tuple[str, Figure]]:
+    styles = plots.styles_of(dict.fromkeys([*runs["agent"], *games["agent"]]))
+    if len(games):
+        yield "benchmark", plots.benchmark_figure(plan.name, games, benchmark.TITLES, styles)
     if len(main):
         yield "scores", plots.scores_figure(plan.name, main.assign(score=main["score"].map(tables.SCORES)), styles)
     if trends := {(*panel[:2], tables.SCORES[panel[2]]): lines for panel, lines in tables.trends(plan, runs).items()}:

@@ -44,6 +44,19 @@ def estimate(values: np.ndarray, statistic: Callable[..., Any] = np.mean) -> Est
     return Estimate(value, *found.confidence_interval)
 
 
+def stratified_estimate(scores: np.ndarray, statistic: Callable[[np.ndarray], Any]) -> Estimate:
+    """For `scores` shaped (tasks, runs): the percentile bootstrap that keeps the tasks and draws their runs anew.
+
+    `statistic` works on the last two axes.
+    """
+    value, rng = statistic(scores), np.random.default_rng(0)
+    if scores.shape[1] < 2:
+        return Estimate(value, np.nan, np.nan)
+    draws = (rng.integers(scores.shape[1], size=(RESAMPLES // 20, *scores.shape)) for _ in range(20))  # bounds memory
+    resampled = np.concatenate([statistic(np.take_along_axis(scores[None], runs, axis=-1)) for runs in draws])
+    return Estimate(value, *np.percentile(resampled, [2.5, 97.5]))
+
+
 def anova(scores: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """A row for each factor and one for their interaction. `scores` has the columns `a`, `b`, `seed` and `score`.
 

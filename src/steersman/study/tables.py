@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steersman.envs.atari_scores import human_normalized, reference_scores
 from steersman.study.crossings import crossings
 from steersman.study.folder import DONE, STATUSES, StudyFolder
 from steersman.study.plan import Plan
@@ -22,6 +23,7 @@ SCORES = {
     "recent_return": "Return of the last 20 episodes",
     "mean_return": "Return of all episodes",
     "eval_return": "Evaluation return",
+    "normalized_score": "Human-normalised score",
     "eval_steps": "Evaluation steps",
     "eval_solved": "Solved",
     "eval_lost": "Lost",
@@ -30,6 +32,7 @@ SCORES = {
 # What a page shows of a task; the first is its main score.
 STEERING = ["shots_to_converge", "converged", "beam_losses", "eval_steps", "eval_solved"]
 GENERAL = ["recent_return", "mean_return", "eval_return"]
+GAMES = ["normalized_score", "eval_return", "recent_return"]
 CASE = ["task", "agent"]
 NO_EFFECTS = pd.DataFrame(columns=["task", "at", "score", "main", "effect"])
 
@@ -42,9 +45,12 @@ def runs_table(folder: StudyFolder, plan: Plan) -> pd.DataFrame:
             result = folder.result(run)
             versions = result.get("config", {}).get("run", {}).get("versions", {})
             made_with = [f"{name} {versions[name]}" for name in ("steersman", "jax") if name in versions]
+            scores = result.get("scores", {})
+            if "eval_return" in scores and reference_scores(case.task):
+                scores = {**scores, "normalized_score": human_normalized(case.task, scores["eval_return"])}
             rows.append(
                 {"task": case.task_name, "agent": case.agent_name, "seed": run.seed, "status": result["status"]}
-                | {name: result.get("scores", {}).get(name) for name in SCORES}
+                | {name: scores.get(name) for name in SCORES}
                 | {option: _cell(value) for option, value in case.options.items()}
                 | {"steps": case.steps, "preset": case.preset, "key": case.key}
                 | {name: result.get(name) for name in ("seconds", "device", "together", "error", "warning", "curve")}
@@ -56,7 +62,8 @@ def runs_table(folder: StudyFolder, plan: Plan) -> pd.DataFrame:
 
 def shown_scores(runs: pd.DataFrame) -> list[str]:
     present = runs.dropna(axis=1, how="all")
-    return [name for name in (STEERING if STEERING[0] in present else GENERAL) if name in present]
+    names = next((kind for kind in (STEERING, GAMES) if kind[0] in present), GENERAL)
+    return [name for name in names if name in present]
 
 
 def summary_table(runs: pd.DataFrame) -> pd.DataFrame:

@@ -12,10 +12,11 @@ from flax import struct
 from jaxtyping import Array, Bool, PRNGKeyArray, Scalar, Shaped
 
 from steersman.agents.algorithm import Algorithm, Choice
+from steersman.agents.epsilon_greedy import uniform
 from steersman.agents.scaling import Scalers
 from steersman.replay.feed import Clock, Step
 
-INIT, ACT, TEACH, PREDICT = range(4)  # streams of random numbers
+INIT, ACT, TEACH, PREDICT, INSPECT = range(5)  # streams of random numbers
 
 
 class Policy(NamedTuple):
@@ -76,7 +77,7 @@ class Learner(struct.PyTreeNode):
         choice = self.explore(progress.policy, key, progress.stack, progress.carry, clock)  # alg: act
         warming_up = self.algorithm.needs.warming_up(clock)
         if warming_up is not None:
-            random = self._random_actions(key, len(progress.stack))  # alg: warm-up
+            random = uniform(key, self.algorithm.actions, (len(progress.stack),))  # alg: warm-up
             choice = choice._replace(action=jnp.where(warming_up, random, choice.action))  # alg: warm-up
         return progress._replace(choice=choice)
 
@@ -110,6 +111,9 @@ class Learner(struct.PyTreeNode):
     def prepare(self, scalers: Scalers, record: Any) -> Any:
         obs, next_obs = self.view(scalers, record.obs), self.view(scalers, record.next_obs)
         reward = record.reward / self.algorithm.scaling.reward_unit(scalers)  # alg: reward
+        if future := getattr(record, "future", None):
+            seen = jax.vmap(functools.partial(self.view, scalers))(future.obs)
+            record = record._replace(future=future._replace(obs=seen))
         return record._replace(obs=obs, next_obs=next_obs, reward=reward)
 
     def view(self, scalers: Scalers, stacks: Shaped[Array, "batch stack *frame"]) -> Array:
@@ -117,12 +121,6 @@ class Learner(struct.PyTreeNode):
         if stacks.dtype == jnp.uint8:
             return jnp.moveaxis(stacks, 1, 3).reshape(len(stacks), *stacks.shape[2:4], -1) / jnp.float32(255)
         return self.algorithm.scaling.observation(scalers, stacks).reshape(len(stacks), -1)
-
-    def _random_actions(self, key: PRNGKeyArray, copies: int) -> Array:
-        discrete, size = self.algorithm.actions
-        if discrete:
-            return (jax.random.uniform(key, (copies,)) * size).astype(jnp.int32)
-        return jax.random.uniform(key, (copies, size), minval=-1, maxval=1)
 
 
 def push(stacks: Array, frames: Array) -> Array:

@@ -2,19 +2,10 @@
 
 from steersman.dopamine.catalog.agents import AGENTS
 from steersman.dopamine.catalog.experiment import EXPERIMENT
+from steersman.dopamine.catalog.labs import LABS
 from steersman.dopamine.catalog.parts import NETWORKS, OPTIMIZERS, REPLAY
 
-CATALOG = {**AGENTS, **OPTIMIZERS, **REPLAY, **NETWORKS, **EXPERIMENT}
-
-LABS = {
-    *("Atari100kRainbowAgent", "MaxEpisodeEvalRunner", "DataEfficientAtariRunner", "SPRAgent", "SPRNetwork"),
-    *("JaxSubsequenceParallelEnvReplayBuffer", "PrioritizedJaxSubsequenceParallelEnvReplayBuffer"),
-    *("SACCALEAgent", "PPOCALEAgent", "SACCALEConvNetwork", "PPOCALEConvNetwork"),
-    *("DQNMoEAgent", "NatureDQNMoE", "ImpalaMoE", "FullRainbowMoENetwork", "ClassicControlMoE", "aux_loss"),
-    *("SACConvNetwork", "create_deepmind_control_environment", "DeepmindControlPreprocessing"),
-}
-LAB_AGENTS = ("sac_cale", "ppo_cale", "moe_", "DER", "DrQ", "OTRainbow", "SPR")  # how their names begin
-NO_LABS = "is from Dopamine's labs, which are not supported"
+CATALOG = {**AGENTS, **OPTIMIZERS, **REPLAY, **NETWORKS, **EXPERIMENT, **LABS}
 
 WHY_UNUSED = {
     "tf_device": "JAX chooses the device",
@@ -25,6 +16,6 @@ WHY_UNUSED = {
     "use_legacy_gym": "every environment is Gymnasium's",
     "use_new_replay_buffer": "there is only one kind of replay",
     "compress": "replay keeps each frame once, in place of compressing stacks",
-    "evaluation_steps": "this runner does not evaluate",
+    "evaluation_steps": "this runner does not evaluate for a number of steps",
     "observation_dtype": "the environment decides it",
 }

@@ -1,6 +1,8 @@
 """Dopamine's runners, factories, checkpoints and logs."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from steersman.dopamine.catalog.entries import (
     REQUIRED,
@@ -12,7 +14,7 @@ from steersman.dopamine.catalog.entries import (
     with_defaults,
 )
 from steersman.dopamine.gin_files import Reference
-from steersman.options import Count, Real, Whole
+from steersman.options import Count, Share, Whole
 
 ON_ATARI: Parameters = {"create_environment_fn": (Any, Reference("create_atari_environment"))}
 ON_GYM: Parameters = {"create_environment_fn": (Any, Reference("create_gym_environment"))}
@@ -51,7 +53,7 @@ EXPERIMENT = {
             **GYM_FLAGS,
             "game_name": (str, REQUIRED),
             "sticky_actions": (bool, True),
-            "continuous_action_threshold": (Real | None, None),
+            "continuous_action_threshold": (Annotated[Share, Field(lt=1)] | None, None),
         },
     ),
     "AtariPreprocessing": Configurable(

@@ -9,6 +9,7 @@ import numpy as np
 from steersman.replay.replay import Replay
 from steersman.replay.rollouts import Episodes, Rollout
 from steersman.training.collectors import Collectors, StatisticsInstance
+from steersman.training.collectors.readings import inner_readings
 from steersman.training.session import Session
 
 EPISODE_TAGS = {
@@ -77,7 +78,8 @@ class Recorder:
             self.next_stop += self._cadence
             return
         if loss:  # exactly 0 where nothing was learnt, as in the warm-up
-            self._samples.append(StatisticsInstance("Loss", loss, steps))
+            readings = {"Loss": loss, **inner_readings(self._session)}
+            self._samples += [StatisticsInstance(tag, value, steps) for tag, value in readings.items()]
         speed = (steps - self._sampled) / (now - self._sampled_at)
         self._samples.append(StatisticsInstance("Train/StepsPerSecond", speed, steps))
         self._sampled, self._sampled_at, self.next_stop = steps, now, self._sample_step_after(steps)
