@@ -21,6 +21,7 @@ from steersman.agents.registry import AGENTS
 from steersman.envs.task import Devices
 from steersman.export import sources, write_policy
 from steersman.options import options_of
+from steersman.training.informed import Simulating
 from steersman.training.settings import defaults
 
 VECTOR, IMAGE = Box(-50, 50, (4,)), Box(0, 255, (2, 12, 10), np.uint8)
@@ -34,6 +35,7 @@ def stirred(name, observation_space=VECTOR, action_space=None, **options):
     action_space = action_space or (LEVERS if "continuous" in defaults(name).algorithm.handles else CHOICES)
     small = {key: value for key, value in {"hidden_sizes": (8, 6), "replay_capacity": 2000}.items() if key in known}
     spaces = {"observation_space": observation_space, "action_space": action_space}
+    spaces = {"env": "awake"} if isinstance(defaults(name).algorithm, Simulating) else spaces
     agent = steersman.Agent(name, **spaces, **{**small, **options})
 
     def stir(spread):
@@ -51,7 +53,8 @@ def stirred(name, observation_space=VECTOR, action_space=None, **options):
 def observations(space, count=40):
     rng = np.random.default_rng(1)
     if space.dtype == np.uint8:
-        return (rng.integers(256, size=(count, *space.shape)) * rng.uniform(size=(count, 1, 1, 1))).astype(np.uint8)
+        lit = rng.uniform(size=(count, *space.shape)) < rng.uniform(size=(count, 1, 1, 1)) ** 4  # most are sparse
+        return (lit * rng.integers(256, size=lit.shape)).astype(np.uint8)
     return rng.normal(5, 6, (count, *space.shape)).astype(np.float32)
 
 
@@ -98,7 +101,10 @@ def naf():
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_agent_with_a_network_exports_in_every_format(name, tmp_path, extras):
-    check_formats(stirred(name), tmp_path)
+    if getattr(options_of(defaults(name)).get("augment"), "value", False):  # which needs images
+        check_formats(stirred(name, IMAGE, hidden_sizes=(8,)), tmp_path, ("onnx", "torch"))
+    else:
+        check_formats(stirred(name), tmp_path)
 
 
 class Own(nn.Module):
@@ -116,10 +122,25 @@ class Own(nn.Module):
         ("ppo", IMAGE, {"frame_stack": 2}),
         ("ppo", VECTOR, {"network": "fourier", "fourier_order": 1}),
         ("ppo", VECTOR, {"network": Own(), "activation": "silu"}),
+        ("sac", IMAGE, {"network": "sac-ae"}),
+        ("naf", VECTOR, {"mixture": "top-k", "num_experts": 3, "top_k": 2}),
+        ("ppo", VECTOR, {"mixture": "simplicial", "num_experts": 2}),
+        ("ppo", IMAGE, {"mixture": "soft", "num_experts": 2, "big_experts": True, "hidden_sizes": (8,)}),
         ("svd", VECTOR, {"matrix": [[1, 0, 0], [2, 1, 0], [0, 3, 1], [1, 1, 9]]}),
         ("naf", Box(-9, 9, (2, 2)), {"action_space": Box(-1, 1, (1,))}),
     ],
-    ids=["impala twins", "stacked images", "fourier", "own network", "svd", "one action"],
+    ids=[
+        "impala twins",
+        "stacked images",
+        "fourier",
+        "own network",
+        "pixel sac",
+        "top-k",
+        "simplicial",
+        "big experts",
+        "svd",
+        "one action",
+    ],
 )
 def test_other_torsos_and_shapes_export(name, space, options, tmp_path, extras):
     agent = stirred(name, space, **options)
@@ -195,9 +216,10 @@ def test_a_mistake_is_named(naf, tmp_path, name, format, message):
         write_policy(naf, tmp_path / name, format)
 
 
-def test_an_agent_that_iterates_is_refused(tmp_path):
-    with pytest.raises(UsageError, match=r"cannot be exported.*'scan'"):
-        write_policy(stirred("response", action_space=Box(-1, 1, (3,))), tmp_path / "policy.py")
+@pytest.mark.parametrize(("name", "operation"), [("response", "scan"), ("cobyla", ".*")])
+def test_an_agent_that_iterates_or_searches_is_refused(tmp_path, name, operation):
+    with pytest.raises(UsageError, match=f"cannot be exported.*'{operation}'"):
+        write_policy(stirred(name, action_space=Box(-1, 1, (3,))), tmp_path / "policy.py")
 
 
 @pytest.mark.heavy

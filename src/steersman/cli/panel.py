@@ -9,9 +9,8 @@ from rich.live import Live
 from rich.text import Text
 
 from steersman.cli.display import show_table
-from steersman.machine.description import Description
+from steersman.machine.description import Changes, Description
 from steersman.machine.folder import SUMMARY, restore_command
-from steersman.machine.shift import Changes
 
 REASONS = {"step": "Proposed change", "missteer": "Random mis-steering", "best": "Back toward the best settings"}
 HALF = 20  # characters in a bar of full length

@@ -13,7 +13,7 @@ from steersman.cli.panel import Panel, show_changes
 from steersman.cli.train import _new_folder
 from steersman.errors import UsageError
 from steersman.machine import MachineEnv, Stopped
-from steersman.machine.shift import NOT_RESTORED
+from steersman.machine.restoring import NOT_RESTORED
 
 if TYPE_CHECKING:
     from steersman.machine.tuning import Tuner

@@ -64,9 +64,8 @@ def _functions(agent: Agent) -> tuple[Callable[[Any, jax.Array], jax.Array], Cal
         return x.reshape(*batch, -1)
 
     def act(state: Any, x: jax.Array) -> jax.Array:
-        return spaces.to_env_action(agent.action_space, learner.exploit(policy._replace(state=state), stacks(x)), jnp)[
-            0
-        ]
+        actions = learner.exploit(policy._replace(state=state), stacks(x))
+        return spaces.to_env_action(agent.action_space, actions, jnp)[0]
 
     def parabolas(state: Any, x: jax.Array) -> jax.Array:
         assert isinstance(algorithm, NAF)

@@ -16,7 +16,7 @@ FORMAT = 1
 def interface_of(agent: Agent, machine: Mapping[str, Any] | None) -> dict[str, Any]:
     """`machine` holds what a machine file adds to the devices: its reference and its limits."""
     recipe, space = agent._recipe, agent.observation_space
-    stack = recipe.settings.algorithm.needs.frame_stack
+    stack = agent._session.learner.algorithm.needs.frame_stack
     frame = space.shape if isinstance(space, spaces.Box) else blank_frame(space).shape
     devices = recipe.devices and {**recipe.devices._asdict(), **(machine or {})}
     interface = {

@@ -3,6 +3,6 @@
 from steersman.machine.environment import MachineEnv
 from steersman.machine.errors import MachineError, Stopped
 from steersman.machine.link import Machine, Reading
-from steersman.machine.shift import restore
+from steersman.machine.restoring import restore
 
 __all__ = ["Machine", "MachineEnv", "MachineError", "Reading", "Stopped", "restore"]

@@ -13,6 +13,7 @@ from steersman.files import read_toml
 from steersman.machine.tables import Name, Table
 from steersman.options import Count, NonNegative, Positive, Real, Whole, checked
 
+Changes = dict[str, tuple[float, float]]  # each knob's setting now, and the one proposed
 KEYS = {
     "knobs": {
         "names": "the knobs, in the order of the action",
@@ -76,6 +77,9 @@ class Knobs(Group):
     max_step: np.ndarray
     tolerance: np.ndarray
     missteer: np.ndarray
+
+    def changes(self, present: np.ndarray, target: np.ndarray) -> Changes:
+        return dict(zip(self.names, zip(present.tolist(), target.tolist(), strict=True), strict=True))
 
     def inside(self, settings: np.ndarray) -> np.ndarray:
         """Within the limits, but for the machine's rounding."""

@@ -13,13 +13,13 @@ from gymnasium.spaces import Box
 from pydantic import StrictBool
 
 from steersman.errors import UsageError
-from steersman.machine.description import read_description
+from steersman.machine.description import Changes, read_description
 from steersman.machine.errors import Stopped
 from steersman.machine.fitting import check_devices
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.guard import limited
 from steersman.machine.link import Machine
-from steersman.machine.shift import Changes, Confirm, Shift, changes
+from steersman.machine.shift import Confirm, Shift
 from steersman.machine.shots import Shot
 from steersman.machine.systems import check_system
 from steersman.options import Count, checked
@@ -64,9 +64,7 @@ class MachineEnv(gymnasium.Env):
         if budget > pace.budget:
             raise UsageError(f"{budget} shots are more than the budget in {file}. Raise shots.budget there.")
         if budget < 3 * pace.average:
-            raise UsageError(
-                f"{budget} shots are too few to measure, step and check. Allow {3 * pace.average} or more."
-            )
+            raise UsageError(f"{budget} shots are too few to measure, step and check. Allow {3 * pace.average}.")
         if missteer and not knobs.missteer.any():
             raise UsageError(f"Mis-steering needs limits of its own. Set missteer under [knobs] in {file}.")
         if self._writes and out is None:
@@ -152,9 +150,8 @@ class MachineEnv(gymnasium.Env):
 
     def preview(self, action: Any) -> Changes:
         """Each knob's setting now, and after `step(action)`. Nothing is read or written."""
-        shift = self._open_shift()
-        present = shift.guard.settings
-        return changes(self.description, present, limited(self.description.knobs, present, self._wanted(shift, action)))
+        shift, knobs = self._open_shift(), self.description.knobs
+        return knobs.changes(shift.guard.settings, limited(knobs, shift.guard.settings, self._wanted(shift, action)))
 
     def check_policy(self, agent: "Agent") -> None:
         """Refuses an agent that was trained on other devices, or in another order, unit or scale."""

@@ -1,30 +1,27 @@
 """One spell of work on a machine: from its initial settings to the best ones, or back."""
 
 import contextlib
-import functools
 import math
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from steersman.errors import UsageError
-from steersman.machine.description import Description
-from steersman.machine.errors import Interference, MachineError, Stopped
+from steersman.machine.description import Changes, Description
+from steersman.machine.errors import Stopped
 from steersman.machine.folder import Claim, Folder, restore_command
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, Machine, described
+from steersman.machine.restoring import NOT_RESTORED, go_back
 from steersman.machine.shots import Shot, Shots
 from steersman.machine.signals import Signals
 from steersman.machine.systems import reached
 
-Changes = dict[str, tuple[float, float]]  # each knob's setting now, and the one proposed
 Confirm = Callable[[str, Changes], bool]
-NOT_RESTORED = "The machine is NOT restored."
 
 
 class Best(NamedTuple):
@@ -99,7 +96,8 @@ class Shift:
     def permit(self, why: str, target: np.ndarray) -> None:
         if self._folder is None:
             raise UsageError("This machine is open for reading only.")
-        if self._confirm and self._confirm(why, changes(self._description, self.guard.settings, target)) is not True:
+        changes = self._description.knobs.changes(self.guard.settings, target)
+        if self._confirm and self._confirm(why, changes) is not True:
             raise Stopped("The step was declined.")
         self.shots.wait_for_beam()
 
@@ -147,49 +145,6 @@ class Shift:
             if state != "unrestored":
                 self._claim.clear()
             self._folder.write_summary({**summary, "settings": self._description.knobs.by_name(self.guard.settings)})
-
-
-def restore(out: Path | str, *, machine: Machine | None = None, keep: bool = False, dry_run: bool = False) -> Changes:
-    """Takes a machine back, in limited steps, to the initial settings of the run in the folder `out`.
-
-    Returns each knob's setting before and after. `keep` instead accepts the settings as they are, so that a new run
-    may start from them; `dry_run` only reads.
-    """
-    if keep and dry_run:
-        raise UsageError("keep and dry_run exclude each other. Leave one out.")
-    folder, signals = Folder(out), Signals()
-    description, initial = folder.read()
-    claim = Claim(description.path)
-    with contextlib.nullcontext() if dry_run else claim.locked():
-        claim.check_clear(folder.path)
-        if keep:
-            claim.clear()
-            return {}
-        with reached(description, machine) as found, signals.caught():
-            record = functools.partial(folder.note_write, description)
-            guard = Guard(description.knobs, Link(found, signals.check), description.shots.timeout, record)
-            planned = changes(description, guard.survey(), initial)
-            if not dry_run:
-                with signals.held():
-                    if astray := go_back(guard, initial):
-                        raise MachineError(f"{NOT_RESTORED} {astray} Mend that, and repeat this command.")
-                    claim.clear()
-            return planned
-
-
-def go_back(guard: Guard, initial: np.ndarray) -> str:
-    """Restores, and tells in a sentence what is still astray."""
-    try:
-        astray = guard.restore(initial)
-    except Interference as error:
-        return f"{error} Nothing more was written, so as not to undo their work."
-    except Exception as error:
-        return described(error)
-    return astray and f"{astray}."
-
-
-def changes(description: Description, present: np.ndarray, target: np.ndarray) -> Changes:
-    return dict(zip(description.knobs.names, zip(present.tolist(), target.tolist(), strict=True), strict=True))
 
 
 def _caller() -> tuple[int, int]:
