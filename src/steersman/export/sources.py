@@ -18,6 +18,7 @@ SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 SHARED = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in SIGNS.items()},
     **{name: f"{{xp}}.{name}({{0}})" for name in ("abs", "sign", "exp", "log", "sqrt", "sin", "cos", "tanh")},
+    "asinh": "{xp}.arcsinh({0})",
     "neg": "-{0}",
     "not": "~{0}",
     "max": "{xp}.maximum({0}, {1})",
