@@ -45,7 +45,7 @@ def main(folder):
 
     env = MachineEnv(file, out=folder / "run", write=True, missteer=True, on_shot=note)
     panel.description = env.description
-    tuner = Tuner(steersman.Agent("per-naf2", env, seed=SEED, preset="steering"), learns=True)
+    tuner = Tuner(steersman.Agent("per-naf2", env, seed=SEED, preset="beamline"), learns=True)
     tuner.rehearse()
     with contextlib.redirect_stdout(io.StringIO()), panel, env, contextlib.suppress(Stopped):
         tuner.run(env, to_the_last_shot=True, seed=SEED)

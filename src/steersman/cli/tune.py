@@ -11,6 +11,7 @@ from typer import Argument, Option
 from steersman.cli.assignments import gather
 from steersman.cli.panel import Panel, show_changes
 from steersman.cli.train import _new_folder
+from steersman.envs.registry import FILE_PRESET
 from steersman.errors import UsageError
 from steersman.machine import MachineEnv, Stopped
 from steersman.machine.restoring import NOT_RESTORED
@@ -35,7 +36,7 @@ def tune(
     shots: Annotated[int | None, Option(help="A lower budget.", show_default="the file's")] = None,
     warm_start: Annotated[Path | None, Option(help="The shots.csv of an earlier run, to learn from first.")] = None,
     seed: Annotated[int | None, Option(help="Of a new agent and of mis-steering.", show_default="0")] = None,
-    preset: Annotated[str | None, Option(help="A new agent's settings.", show_default="steering")] = None,
+    preset: Annotated[str | None, Option(help="A new agent's settings.", show_default=FILE_PRESET)] = None,
     config: Annotated[Path | None, Option(help="A TOML file of the agent's options.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="K=V", help="An option of the agent.")] = None,
 ) -> None:
@@ -120,7 +121,7 @@ def _tuner(
     else:
         assert name is not None
         settings.check_names(name, options)
-        agent = Agent(name, env, seed=seed, preset=settings.choose_preset(name, preset, "steering"), **options)
+        agent = Agent(name, env, seed=seed, preset=settings.choose_preset(name, preset, FILE_PRESET), **options)
     if log:
         agent.warm_start(log)
     return Tuner(agent, learns)
