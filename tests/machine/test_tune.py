@@ -171,3 +171,16 @@ def test_learning_in_python_stores_only_good_shots_and_what_was_applied(tmp_path
     changes = [offsets(action * STEP) - offsets(0 * STEP) for action in batch.action]
     assert_allclose((batch.next_obs - batch.obs)[:, 0], changes, atol=2e-3)
     assert_array_equal(line.points, START)
+
+
+def test_python_refuses_an_agent_of_other_devices_too(tmp_path, line):
+    trained = steersman.Agent("response", writing(tmp_path, line))
+    trained.save(path := tmp_path / "trained")
+    assert trained.summary()["preset"] == "beamline"
+    other = writing(tmp_path, line, {"knobs": {"unit": "A"}})
+    uses = (lambda: steersman.load(path, other), lambda: trained.evaluate(env=other))
+    with other:
+        for use in (*uses, lambda: steersman.Agent("response", other).warm_start(path)):
+            with pytest.raises(UsageError, match="knobs in mrad, not A"):
+                use()
+    assert line.writes == []

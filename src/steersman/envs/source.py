@@ -114,7 +114,7 @@ class Source:
             return "atari"
         if isinstance(core := self.env.unwrapped, ControlEnv):
             return "dmc-pixels" if core.preprocessing.pixels else None
-        if names_file(self.name):
+        if names_file(self.name) or (self.task is None and self.name not in TASKS and self.devices):
             return FILE_PRESET
         return TASKS[self.name].preset if self.name in TASKS else None
 
@@ -132,6 +132,11 @@ class Source:
         if any(isinstance(wrapper, changing) for wrapper in _wrappers(self.env)):
             return None
         return found if isinstance(found := getattr(self.env.unwrapped, "devices", None), Devices) else None
+
+    def check_policy(self, agent: Any) -> None:
+        """Lets a machine refuse an agent that was trained on other devices."""
+        if self.devices and hasattr(self.env.unwrapped, "check_policy"):
+            self.env.unwrapped.check_policy(agent)
 
     def settings(self) -> dict[str, Any]:
         """The options, with a task's defaults filled in once it has been made."""

@@ -152,7 +152,8 @@ class Agent:
         Gives `return` and `steps`, and `solved`, `lost` and `final_rms` where the environment reports them.
         """
         episodes = checked("episodes", episodes, Annotated[Episodes, Field(ge=1)])
-        other = None if env is None else Source.of(env)
+        if other := None if env is None else Source.of(env):
+            other.check_policy(self)
         return self._trainer.evaluate(episodes, other).summary()
 
     def predict(
@@ -307,7 +308,7 @@ def load(path: Path | str, env: Any = None, **options: Any) -> Agent:
     saved = checkpoint.read(find_checkpoint(Path(path)))
     agent = agent_of(Recipe.from_header(saved.header, env, options), saved)
     if env is not None:
-        agent._trainer.checked_source()
+        agent._trainer.checked_source().check_policy(agent)
     return agent
 
 

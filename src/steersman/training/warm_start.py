@@ -59,6 +59,8 @@ def _other(agent: Agent, source: Agent | Path | str, steps: int | None) -> Agent
     for kind in ("observation_space", "action_space"):
         if describe(own := getattr(agent, kind)) != describe(other := getattr(source, kind)):
             raise UsageError(f"The agent's {kind} is {own}, but its warm start has {other}. They must be equal.")
+    if agent._recipe.source and agent._recipe.source.made:
+        agent._recipe.source.check_policy(source)
     return source
 
 
