@@ -36,6 +36,10 @@ CATCH = {
 SOON, SHIFT = {"anneal_steps": 800}, {"image_shift": 1}
 SMALL_SAC = {"hidden_sizes": [64, 64], "batch_size": 64, "learning_rate": 1e-3, "replay_capacity": 10_000}
 MIXTURE = {**CATCH, **SOON, "num_experts": 4, "update_every": 1, "batch_size": 32, "target_period": 50}
+PIXELS = {
+    **{"batch_size": 32, "frame_stack": 2, "image_shift": 1, "warmup_steps": 375, "gamma": 0.8, "tau": 0.05},
+    **{"env.pixels": True, "env.screen_size": 20, "env.shadows": False, "env.action_repeat": 8},
+}
 CASES = {
     "der": Case("der", "catch", 3000, 200, CATCH),
     "otrainbow": Case("otrainbow", "catch", 3000, 200, CATCH | SOON),
@@ -45,16 +49,7 @@ CASES = {
     "soft-moe": Case("soft-moe", "catch", 3000, 200, MIXTURE),
     "top-k": Case("dqn", "catch", 3000, 200, MIXTURE | {"mixture": "top-k", "top_k": 2}),
     "state": Case("sac", "dmc/cartpole-swingup", 6000, 5, SMALL_SAC | {"env.action_repeat": 8, "warmup_steps": 500}),
-    "pixels": Case(
-        "sac",
-        "dmc/cartpole-swingup",
-        3000,
-        5,
-        {
-            **SMALL_SAC | {"network": "nature", "batch_size": 32, "image_shift": 1, "warmup_steps": 500},
-            **{"env.pixels": True, "env.screen_size": 32, "env.shadows": False, "env.action_repeat": 8},
-        },
-    ),
+    "pixels": Case("sac", "dmc/finger-spin", 1875, 3, SMALL_SAC | PIXELS),
 }
 
 

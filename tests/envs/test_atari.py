@@ -114,9 +114,9 @@ class Spy:
     def __getattr__(self, name):
         return getattr(self.ale, name)
 
-    def act(self, action):
+    def act(self, action, strength):
         self.actions.append(action.name)
-        return self.ale.act(action)
+        return self.ale.act(action, strength)
 
 
 @pytest.mark.parametrize(("sticky", "late"), [(True, [0.25, 0.25**2]), (False, [0, 0])])
@@ -166,7 +166,8 @@ def test_evaluation_gets_a_policy_that_never_serves_to_the_end_of_the_game():
     answers = play(env, 0, [2, 2, 3, 3] * 1000)[1]
     assert answers[-1][2]
     assert len(play(env, 0, [2, 2, 3, 3] * 1000)[1]) == len(answers)
-    assert not play(for_evaluation(steersman.make("ALE/Breakout-v5", eval_epsilon=0)), 0, [NOOP] * 1000)[1][-1][2]
+    for unhelped in ({"eval_epsilon": 0}, {"stall_steps": 0}):
+        assert not play(for_evaluation(steersman.make("ALE/Breakout-v5", **unhelped)), 0, [NOOP] * 1000)[1][-1][2]
 
 
 def test_the_screen_renders_in_colour():

@@ -29,8 +29,8 @@ def load_gin_configs(gin_files: Iterable[Path | str] = (), gin_bindings: Iterabl
     statements = [statement for path in paths for statement in read_file(path)]
     statements += [statement for text in gin_bindings or () for statement in read_binding(text)]
     if not any(isinstance(found, Binding) and found.parameter == "agent_name" for found in statements):
-        named = [(name, path) for path in paths if (name := few_steps_agent(path.stem))]
-        statements += [Binding("create_agent", "agent_name", name, f"the name of {path}") for name, path in named]
+        named = [(agent, path) for path in paths if (agent := few_steps_agent(path.stem))]
+        statements += [Binding("create_agent", "agent_name", agent, f"the name of {path}") for agent, path in named]
     Config.current = Loader(statements).load()
 
 

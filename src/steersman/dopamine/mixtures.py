@@ -54,7 +54,7 @@ def _tokens(network: Arguments) -> Options:
 
 
 def _balance() -> Options:
-    given, options = Arguments("aux_loss"), {}
+    given, options = Arguments("aux_loss"), Options()
     for loss in given["loss_fns"]:
         if not isinstance(loss, Reference) or loss.name not in BALANCING:
             choices = ", ".join(f"@{name}" for name in BALANCING)

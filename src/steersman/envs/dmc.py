@@ -118,4 +118,5 @@ def _suite() -> Any:
     """dm_control settles how to draw as it is imported, and would choose a window even where there is no screen."""
     if sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "off"
+    os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")  # OSMesa's thread would end in a traceback at exit
     return import_extra("dm_control.suite", "dmc")
