@@ -143,7 +143,7 @@ def test_choosing_and_transposing(read):
         ("BPM/corrector", {}, 1.5, "arb. units"),
         ("monitor", {"reading_unit": "mm", "knob_unit": "A"}, 1.5, "mm/A"),
         ("µm/A", {"reading_unit": "mm"}, 1.5e-3, "mm/A"),
-        ("R [m/rad]", {"knob_unit": "mrad"}, 1.5e-3, "m/mrad"),
+        ("R [M/RAD]", {"knob_unit": "mrad"}, 1.5e-3, "m/mrad"),
     ],
 )
 def test_units_are_stated_or_converted(read, corner, options, first, unit):

@@ -77,7 +77,7 @@ def test_a_momentum_profile_from_a_file(read, tmp_path):
         gzip.compress(LINE.encode()),
         LINE.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         LINE.replace(" ", "\t").replace('\t"K2"', '# a remark\n"K2"'),
-        LINE.replace("NAME KEYWORD S BETX", "name keyword s betx"),
+        LINE.replace("* NAME KEYWORD S BETX", "*\xa0name keyword s betx"),
         "".join([*LINE.splitlines(True)[:4], *sorted(LINE.splitlines(True)[4:], reverse=True)]),
         # PTC's names, and its rows within an element
         LINE.replace("BETX BETY MUX MUY", "BETA11 BETA22 MU1 MU2").replace(
@@ -164,7 +164,7 @@ def test_a_ring_taken_for_a_line_is_pointed_out(kind, ring):
 def test_awakes_table_gives_the_built_in_matrix(data, plane):
     options = {"monitors": "BPM*", "correctors": "MCA*", "reading_unit": "cm", "knob_unit": "urad"}
     response, built_in = read_matrix(data("steering/electron_tt43.out"), plane=plane, **options), awake.response(plane)
-    np.testing.assert_allclose(response.values, built_in.values, rtol=1e-3)  # which has five digits of β and μ
+    np.testing.assert_allclose(response.values, built_in.values, atol=1e-7)  # which has few digits of β and μ
     assert response[1:5] == built_in[1:5]
 
 

@@ -79,7 +79,7 @@ class Ares(Task):
         incoming, offsets, target, knobs = jnp.split(jax.random.uniform(draw_key, (25,)), [8, 16, 20])
         misalignment, largest = (500, 2000) if self.trials == "training" else (400, 500)
         machine = Machine(
-            _between(*INCOMING[..., None], incoming.reshape(4, 2)),
+            _between(INCOMING[0, :, None], INCOMING[1, :, None], incoming.reshape(4, 2)),
             _between(-misalignment, misalignment, offsets.reshape(4, 2)),
         )
         target = _between(np.tile([-FURTHEST_TARGET, 0], 2), np.tile([FURTHEST_TARGET, largest], 2), target)
@@ -96,8 +96,8 @@ class Ares(Task):
         state = state._replace(knobs=knobs, held=jnp.where(error.max() < self.tolerance, state.held + 1, 0))
         solved = state.held >= HOLD
         reward = BONUS * solved - jnp.linalg.norm(error) / state.first_distance
-        info = {"is_success": solved, "rms": error.mean()}
-        return state, Outcome(self._observation(key, state, spot), reward, terminated=solved, info=info)
+        observation = self._observation(key, state, spot)
+        return state, Outcome(observation, reward, solved, info={"is_success": solved, "rms": error.mean()})
 
     def _observation(self, key: PRNGKeyArray, state: State, spot: Spot) -> Array:
         reading = spot + self.noise * jax.random.normal(key, (4,))

@@ -26,8 +26,9 @@ RADIANS = {"rad": 1.0, "mrad": 1e-3, "urad": 1e-6}
 STATED_UNITS = re.compile(r"(?:^|[(\[])\s*([^()\[\]/\s]+)\s*/\s*([^()\[\]/\s]+)\s*(?:$|[)\]])")
 
 
-def _ascii(unit: str) -> str:
-    return re.sub("[µμ]", "u", unit)
+def _plain(unit: str) -> str:
+    unit = re.sub("[µμ]", "u", unit)
+    return unit.lower() if unit.lower() in METRES | RADIANS else unit
 
 
 def _patterns(given: Any) -> Any:
@@ -37,7 +38,7 @@ def _patterns(given: Any) -> Any:
 
 
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns)]
-Unit = Annotated[str, Field(pattern=r"^[^()\[\]/\s]*$"), AfterValidator(_ascii)]
+Unit = Annotated[str, Field(pattern=r"^[^()\[\]/\s]*$"), AfterValidator(_plain)]
 Profile = tuple[tuple[Real, Positive], ...]
 
 
@@ -189,10 +190,10 @@ def read_table(path: Path, labelled: bool) -> Table:
 
 def _stated_units(corner: str) -> tuple[str, str]:
     """From "monitor (mm/A)" or "mm/A", but not from "monitor/corrector"."""
-    found = STATED_UNITS.search(_ascii(corner))
-    if not found or (found[0] == _ascii(corner) and found[0][0] not in "([" and found[1] not in METRES):
+    found = STATED_UNITS.search(corner)
+    if not found or (found[0][0] not in "([" and _plain(found[1]) not in METRES):
         return "", ""
-    return found[1].strip("?"), found[2].strip("?")
+    return _plain(found[1].strip("?")), _plain(found[2].strip("?"))
 
 
 def _array(path: Path, content: bytes) -> Table:

@@ -172,8 +172,8 @@ def _numbers(path: Path, body: Sequence[Row], first: int, delimiter: str) -> np.
             "Save the table with commas between the cells, decimal points and no separators of thousands."
         )
     plain = str.maketrans("−,", "-.")
-    cells = [["nan" if cell.lower() in GAPS else cell.translate(plain) for cell in row.cells[first:]] for row in body]
-    return np.array(cells, float)
+    texts = [["nan" if cell.lower() in GAPS else cell.translate(plain) for cell in row.cells[first:]] for row in body]
+    return np.array(texts, float)
 
 
 def _names(path: Path, cells: Iterable[tuple[int, str]]) -> tuple[str, ...]:

@@ -60,7 +60,8 @@ class Twiss(NamedTuple):
         self._refuse(beta, beta <= 0, "but β must be positive")
         in_order = phase[places[lines].sort_values(kind="stable").index]
         self._refuse(in_order, in_order.diff() < -ROUNDING, "less than upstream, but the phase must grow along S")
-        momenta = np.interp(places[lines], *zip(*momentum, strict=True)) if momentum else np.ones(len(lines))
+        profile = np.array(momentum or [(0, 1)])
+        momenta = np.interp(places[lines], profile[:, 0], profile[:, 1])
         return Optics(beta[lines].to_numpy(), phase[lines].to_numpy(), momenta)
 
     def tune(self, plane: Plane) -> float:
@@ -68,7 +69,7 @@ class Twiss(NamedTuple):
         tune = self.headers.get(name)
         if not isinstance(tune, float | int | np.number) or not np.isfinite(tune):
             raise UsageError(f"A ring needs its tune, but {self.path} has no number on a line '@ {name} %le'. Add it.")
-        if abs(tune - round(tune)) < ROUNDING:
+        if abs(tune - np.rint(tune)) < ROUNDING:
             raise UsageError(
                 f"The line '@ {name}' of {self.path} gives the tune {tune:g}, and at an integer tune a ring has no "
                 "closed orbit. Mend the optics, or leave ring out if this is a line."
@@ -79,7 +80,9 @@ class Twiss(NamedTuple):
         """Warns if the momentum compaction, which only a ring has, speaks against what the user says."""
         name = next((name for name in ("ALFA", "ALPHA_C") if name in self.headers), None)
         if name and (abs(self.headers[name]) not in (0, 1e6)) != ring:  # PTC writes −10⁶ for "not computed"
-            found, taken, fix = ("line", "ring", "Leave ring out") if ring else ("ring", "line", "Set ring")
+            found, taken, fix = (
+                ("line", "ring", "Leave ring out") if ring else ("ring", "line", "Set ring=true, or --ring,")
+            )
             warnings.warn(
                 f"{self.path} looks like a {found} ({name} is {self.headers[name]:g}), but is read as a {taken}. "
                 f"{fix} if that is wrong.",
@@ -120,10 +123,10 @@ def parse_twiss(path: Path, text: str) -> Twiss:
     for mark, holds in ("*", "the columns' names"), ("$", "the columns' types"):
         if len(marked[mark]) != 1:
             raise UsageError(f"{path} needs one line that begins with {mark} and holds {holds}. Write it again.")
-    (names,) = marked["*"].values()
+    (names,) = (line[1:].upper().split() for line in marked["*"].values())
     if not rows:
         raise UsageError(f"{path} has no rows. Write the table again, after a twiss command that succeeded.")
-    width = len(names.split()) - 1
+    width = len(names)
     for number, line in {**{number: line[1:] for number, line in marked["$"].items()}, **rows}.items():
         if line.count('"') % 2:
             raise UsageError(f"Line {number} of {path} has a quote that is not closed. Write the table again.")
@@ -136,10 +139,10 @@ def parse_twiss(path: Path, text: str) -> Twiss:
     head = [line for line in marked["@"].values() if re.match(r"@\s+(Q[12]|ALFA|ALPHA_C)\s+%l?[efd]", line, re.I)]
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, "twiss.tfs")
-        plain.write_text("\n".join([*head, names.upper(), "$" + " %s" * width, *rows.values()]), "utf-8")
+        plain.write_text("\n".join([*head, " ".join(["*", *names]), "$" + " %s" * width, *rows.values()]), "utf-8")
         try:
             table = tfs.read(plain)
-        except ValueError as error:
+        except (ValueError, tfs.errors.TfsFormatError) as error:
             raise UsageError(f"{path} is not a valid Twiss table: {error}. Write it again.") from None
     table.index = list(rows)
     return Twiss(path, table, {name.upper(): value for name, value in table.headers.items()})

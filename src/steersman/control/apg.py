@@ -50,7 +50,8 @@ class Simulation(Feed):
             return state, carry[1] + report.loss
 
         due = clock.steps // self.update_every - (clock.steps - len(store)) // self.update_every  # alg: due
-        return store, *jax.lax.fori_loop(0, due, learn, (state, jnp.float32(0)))  # alg: due
+        state, loss = jax.lax.fori_loop(0, due, learn, (state, jnp.float32(0)))  # alg: due
+        return store, state, loss
 
 
 class State(NamedTuple):
