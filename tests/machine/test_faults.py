@@ -121,7 +121,7 @@ def after_two_steps(tmp_path, line, then, changes=None):
 @pytest.mark.parametrize(
     ("forced", "message"),
     [
-        ({"M1": 21.0, "M2": 0.0}, "beyond the abort limit at M1"),
+        ({"M1": 21.0, "M2": 0.0}, r"beyond the abort limit at M1: M1 is \+20.5 mm off, and its limit is 20"),
         ({"M2": math.inf}, "2 bad shots in one measurement. No number from M2"),
         ({"M2": 0.0}, "Exactly 0 from M2"),
         ({"M2": "broken"}, "Reading from the machine failed"),
@@ -146,9 +146,14 @@ def test_a_monitor_that_repeats_its_value_under_new_stamps_is_frozen(tmp_path, l
         after_two_steps(tmp_path, line, step)
 
 
-def test_coarse_monitors_may_repeat_and_read_zero(tmp_path, line):
+def test_a_coarse_monitor_may_repeat_and_read_zero_but_no_other(tmp_path, line):
+    def blank_another(env):
+        line.forced["M3"] = 0.0
+        env.step([0.1, 0, 0])
+
     line.forced = {"M2": 0.0}
-    after_two_steps(tmp_path, line, lambda env: None, {"readings": {"coarse": True}})
+    with pytest.raises(MachineError, match=r"Exactly 0 from M3\."):
+        after_two_steps(tmp_path, line, blank_another, {"readings": {"coarse": {"M2": True, "default": False}}})
     assert [row["observation:M2"] for row in rows_of(tmp_path / "run/shots.csv")][:3] == ["0.5"] * 3
 
 
@@ -188,6 +193,34 @@ def test_an_error_in_the_users_code_restores_along_a_straight_line(tmp_path, lin
         after_two_steps(tmp_path, line, lambda _: 1 / 0)
     assert_allclose(line.writes[4], (line.writes[1] + START) / 2)  # the knobs are written one by one
     assert_array_equal(line.points, START)
+
+
+@pytest.mark.parametrize("way", ["best", "restore"])
+def test_a_long_move_waits_between_its_steps_even_without_a_readback(tmp_path, line, way):
+    changes = {"knobs": {"readback": "{name}:SET"}, "shots": {"settle": 3}}
+    with contextlib.suppress(Stopped), writing(tmp_path, line, changes) as env:
+        env.reset()
+        for _ in range(3):
+            env.step([0, -1, 0])
+        if way == "restore":
+            raise Stopped
+    times = [began for began, _, _ in line.moves[1:]]
+    assert len(times) >= 6 and np.diff(times).min() >= 3
+    assert_array_equal(line.points, START)
+
+
+def test_a_change_by_somebody_else_between_two_steps_of_a_restore_stops_it(tmp_path, line, clock, monkeypatch):
+    def sleep(seconds):
+        clock.now += seconds
+        if len(line.writes) == 3 and clock.now > line.moves[-1][0] + 1:
+            line.move(1, 0.7)
+
+    monkeypatch.setattr(clock, "sleep", sleep)
+    with pytest.warns(UserWarning, match="Somebody else has changed K2"), contextlib.suppress(Stopped):  # noqa: SIM117
+        with writing(tmp_path, line, {"shots": {"settle": 3}}) as env:
+            env.reset(), env.step([0, -1, 0]), env.step([0, -1, 0])
+            raise Stopped
+    assert (len(line.writes), line.points[1]) == (3, 0.7)
 
 
 @pytest.mark.parametrize("call", range(1, 30, 4))

@@ -28,6 +28,20 @@ def test_a_value_is_one_for_all_a_list_or_a_table_by_name(tmp_path):
     assert (found.channels, found.readbacks) == (("K1:SET", "K2:SET", "K3:SET"), ("K1:I", "Mag{2}I", "K3:I"))
 
 
+def test_a_masked_monitor_needs_no_sound_values(tmp_path):
+    dead = {"reference": [1, float("nan"), 3], "weight": [2, 0, 4], "abort": {"M3": 6, "M1": 5}, "masked": ["M2"]}
+    found = read_description(write_file(tmp_path, readings={**dead, "channel": ["A", "", "C"]})).readings
+    assert (found.reference.tolist(), found.weight.tolist(), found.abort.tolist()) == ([1, 3], [2, 4], [5, 6])
+    assert found.channels == ("A", "C")
+
+
+def test_the_goal_stays_in_the_monitors_unit_whatever_the_weights(tmp_path, line):
+    with MachineEnv(write_file(tmp_path, readings={"weight": 0.01}), machine=line) as env:
+        observation, info = env.reset()
+    assert_allclose(observation, [-0.01, -0.017, 0.009], atol=1e-6)
+    assert (info["rms"], info["is_success"]) == (pytest.approx((4.7 / 3) ** 0.5), False)
+
+
 def test_a_file_from_windows_reads_the_same(tmp_path):
     clean = read_description(path := write_file(tmp_path))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
@@ -61,7 +75,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path):
         ({"knobs": {"channel": "SET"}}, "'SET' more than once"),
         ({"readings": {"masked": ["M22"]}}, "Did you mean 'M2'"),
         ({"readings": {"masked": ["M1", "M2", "M3"]}}, "Every monitor is masked"),
-        ({"readings": {"weight": 0}}, "readings.weight cannot be 0"),
+        ({"readings": {"weight": 0}}, "readings.weight cannot be 0.*masked"),
         ({"charge": {"minimum": None}}, "needs minimum"),
         ({"losses": {"BLM": {"1": 5}}}, '"BLM.1" = 5.0'),
     ],
@@ -115,14 +129,17 @@ def test_the_simulated_machine_has_wrong_gains_and_offsets_on_request(folder):
         ({"knobs": ("K2", "K1", "K3")}, "another order. List them as K2, K1, K3"),
         ({"readings": ("M1", "M2", "M3", "M4")}, "needs M4 among the readings"),
         ({"readings": ("M1", "M2")}, "trained without the readings M3"),
-        ({"knob_unit": "urad"}, "knobs in urad, not mrad"),
-        ({"reading_unit": "cm"}, "readings in cm, not mm"),
-        ({"step": (0.4, 0.3, 0.5)}, "for K2 it has step = 0.3, not 0.2"),
-        ({"reading_scale": (1, 1, 10)}, "for M3 it has weight = 10, not 1"),
+        ({"knob_unit": "A"}, "knobs in A, not mrad"),
+        ({"knob_unit": "mm"}, "knobs in mm, not mrad"),
+        ({"knob_unit": "urad", "step": (300,) * 3}, r"step = 0.3 under \[knobs\], since its knobs are in urad"),
+        ({"reading_unit": "cm"}, r"weight = 0.1 under \[readings\], since its readings are in cm"),
+        ({"step": (0.4, 0.3, 0.5), "reading_scale": (1, 1, 10)}, r"step = \[0.4, 0.3, 0.5\].*weight = \[1, 1, 10\]"),
     ],
 )
 def test_a_policy_for_other_devices_is_refused(tmp_path, line, changes, message):
     env = MachineEnv(write_file(tmp_path), machine=line)
     check_devices(env.devices._replace(reference=(0, 0, 0), step=tuple(np.float32(STEP))), env.description)
+    same = {"knob_unit": "µrad", "step": (400, 200, 500), "reading_unit": "cm", "reading_scale": (10, 10, 10)}
+    check_devices(env.devices._replace(**same), env.description)
     with pytest.raises(UsageError, match=message):
         check_devices(env.devices._replace(**changes), env.description)

@@ -22,6 +22,7 @@ from steersman import UsageError
 from steersman.beam.matrices import read_matrix, write_matrix
 from steersman.cli import main
 from steersman.machine import MachineError
+from steersman.machine.folder import Claim
 from steersman.machine.simulated import Simulated
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial"
@@ -114,12 +115,69 @@ def test_a_policy_is_checked_and_exported_with_the_machines_limits(run):
     assert_array_equal(magnets(), before)
 
 
+def test_a_policy_serves_a_machine_in_other_units_and_is_exported_in_those(run):
+    steersman.Agent(
+        "svd", steersman.make("line.tfs", trim=100, knob_unit="urad", reading_unit="cm"), matrix="R.csv"
+    ).save("p")
+    status, text = run("tune MACHINE.toml --policy p")
+    assert (status, "weight = 0.1" in text, "step" in text) == (2, True, False)
+    shown = run(SVD)[1]
+    edit("goal = 0.5", "goal = 0.5\nweight = 0.1")
+    assert run("tune MACHINE.toml --policy p")[1].split("Proposed")[0] == shown.split("Proposed")[0]  # still in mm
+    assert run("tune MACHINE.toml --policy p --write --out run")[0] == 0
+    first, second, *_, last = rows_of(Path("run/shots.csv"))
+    assert float(last["reward"]) == pytest.approx(-float(last["rms"]) / 10) and float(last["rms"]) < 0.5
+    proposed = [float(line.split("→")[1].split()[0]) for line in shown.splitlines() if "→" in line]
+    assert_allclose(numbers(second, "set"), proposed, atol=1e-5)
+
+    assert "no limits" in run("export p")[1] and "those of MACHINE.toml" in run("export p --machine MACHINE.toml")[1]
+    policy = runpy.run_path("policy_numpy.py")["Policy"]()
+    readings = {f"BPM{place + 1}": value for place, value in enumerate(numbers(first, "reading"))}
+    changes = list(policy.changes(policy.predict(policy.observation(readings))[0]).values())
+    assert_allclose(changes, proposed, atol=1e-5)
+    assert max(map(abs, changes)) == pytest.approx(0.05)
+    with pytest.raises(ValueError, match=r"none for \['BPM2'"):
+        policy.observation({"BPM1": 0.0})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("step = 0.1 ", "step = 0.05", "needs step = 0.1 under"),
+        ('unit = "mrad"', 'unit = "urad"', "needs step = 100 under"),
+        ("goal = 0.5", "goal = 0.5\nweight = { BPM2 = 2, default = 1 }", "needs weight = 1 under"),
+        ("goal = 0.5", 'goal = 0.5\nmasked = ["BPM2"]', "dry run"),
+        ("[0.0, 0.5,", "[0.3, 0.5,", "dry run"),
+    ],
+)
+def test_a_log_is_learnt_from_only_if_its_numbers_mean_the_same(run, old, new, message):
+    run(f"{SVD} --out first --write --shots 3")
+    edit(old, new)
+    status, text = run("tune MACHINE.toml --agent response --warm-start first/shots.csv")
+    assert (status, message in text) == (0 if message == "dry run" else 2, True), text
+
+
+def test_a_dry_run_tells_of_a_run_that_has_not_put_the_machine_back(run, tmp_path):
+    Claim(tmp_path / "MACHINE.toml").mark(tmp_path / "killed")
+    with warnings.catch_warnings(action="always"):
+        status, text = run(SVD)
+    assert (status, "killed is still at work, or has not put this machine back" in text) == (0, True)
+
+
+def test_a_terminal_without_unicode_does_not_end_a_run(run, monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    assert run(f"{SVD} --out run --write")[0] == 0
+    terminal.seek(0)
+    assert "is reached" in terminal.read()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("tune MACHINE.toml --write", "either --agent or --policy"),
         ("tune MACHINE.toml --agent svd --write --confirm", "exclude each other"),
         ("tune MACHINE.toml --policy p --write --set gamma=0", "Add --learn"),
+        ("tune MACHINE.toml --policy p --write --seed 0", "--seed has no effect"),
         ("tune MACHINE.toml --agent svd --write --set env.goal=1", "Describe the machine"),
         ("tune MACHINE.toml --agent svd --write --warm-start svd", "takes a shot log"),
         ("tune MACHINE.toml --agent svd --write --out .", "is not empty"),

@@ -26,4 +26,5 @@ def test_the_tutorial_leads_from_a_twiss_file_to_an_exported_policy(tmp_path):
         summary = json.loads((tmp_path / run / "summary.json").read_text())
         assert summary["state"] == "best" and summary["last_rms"] < 0.5 < 1.5 < summary["first_rms"]
     offsets, kicks = np.array([-2.9, -2, 0.4, 2.4, 0, -2.2]), list(ast.literal_eval(printed.splitlines()[-1]).values())
-    assert np.linalg.norm(offsets + read_matrix(tmp_path / "R.csv").values @ kicks) < 0.7 * np.linalg.norm(offsets)
+    assert max(map(abs, kicks)) <= 0.05
+    assert np.linalg.norm(offsets + read_matrix(tmp_path / "R.csv").values @ kicks) < 0.85 * np.linalg.norm(offsets)

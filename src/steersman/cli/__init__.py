@@ -1,5 +1,6 @@
 """The `steersman` command. Its commands import JAX only once they run."""
 
+import io
 import signal
 import sys
 import warnings
@@ -49,6 +50,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 on a user's mistake, 1 on a NaN or a machine's fault, and 128 + the signal's number when stopped."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal without arrows or bars must not end a run
     sys.path.append("")  # so that my_module:MyLine-v0 finds a file in the current folder
     try:
         app(arguments, prog_name="steersman")

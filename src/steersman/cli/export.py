@@ -8,7 +8,7 @@ from typer import Argument, Option
 from steersman.errors import unknown
 from steersman.export import FORMATS
 from steersman.machine.description import Description, read_description
-from steersman.machine.fitting import check_devices
+from steersman.machine.fitting import check_devices, devices_of
 from steersman.machine.folder import MACHINE
 
 
@@ -36,11 +36,16 @@ def export(
         check_devices(agent._recipe.devices, description)
     stem = "policy" if format == "onnx" else f"policy_{format}"
     out = out or (path if path.is_dir() else path.parent) / f"{stem}{FORMATS[format]}"
-    difference = write(agent, out, format, description and _additions(description))
+    difference = write(agent, out, format, description and _with_limits(description))
     print(f"Wrote {out}. On random observations it differs from the agent by at most {difference:.1g}.")
+    if description:
+        print(f"Its units, limits and reference orbit are those of {machine}.")
+    elif agent._recipe.devices:
+        print("It has no limits, and the reference orbit of its training. For a machine's own, add --machine.")
 
 
-def _additions(description: Description) -> dict[str, Any]:
+def _with_limits(description: Description) -> dict[str, Any]:
+    """All in the machine's units, which need not be those of training."""
     knobs, monitors = description.knobs, description.readings
     limits = {"low": knobs.low, "high": knobs.high, "max_step": knobs.max_step, "abort": monitors.abort}
-    return {"reference": monitors.reference.tolist(), **{name: values.tolist() for name, values in limits.items()}}
+    return devices_of(description)._asdict() | {name: values.tolist() for name, values in limits.items()}

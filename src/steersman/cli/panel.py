@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
@@ -42,9 +43,9 @@ class Panel:
     def show_shot(self, row: dict[str, Any]) -> None:
         monitors = self.description.readings
         if row["valid"]:
-            self._orbit = self._drawn([row[f"observation:{name}"] for name in monitors.names])
-            reached = "  goal reached" if -row["reward"] < monitors.goal else ""
-            told = Text.assemble(f"RMS {-row['reward']:.4g} {monitors.unit}", (reached, "green"))
+            self._orbit = self._drawn([row[f"reading:{name}"] for name in monitors.names] - monitors.reference)
+            reached = "  goal reached" if row["rms"] < monitors.goal else ""
+            told = Text.assemble(f"RMS {row['rms']:.4g} {monitors.unit}", (reached, "green"))
         else:
             told = Text(row["problem"], "yellow")
         self._console.print(Text.assemble(f"shot {row['shot']:>4}  {row['why']:<5}  ", told))  # which redraws the orbit
@@ -75,7 +76,7 @@ class Panel:
         show_table(outcome, rows.items())
         return reached
 
-    def _drawn(self, offsets: list[float]) -> Text:
+    def _drawn(self, offsets: np.ndarray) -> Text:
         """On a scale that never shrinks, so that the bars do. Rich's tables would take longer than the agent does."""
         monitors = self.description.readings
         self._reach = reach = max(self._reach, 2 * monitors.goal, *map(abs, offsets))

@@ -14,6 +14,8 @@ from steersman.cli.train import _new_folder
 from steersman.envs.registry import FILE_PRESET
 from steersman.errors import UsageError
 from steersman.machine import MachineEnv, Stopped
+from steersman.machine.fitting import check_log
+from steersman.machine.folder import Claim
 from steersman.machine.restoring import NOT_RESTORED
 
 if TYPE_CHECKING:
@@ -49,7 +51,9 @@ def tune(
         "A new --agent always learns. Leave --learn out.": learn and agent,
         "A --policy has its settings already. Leave --preset out.": policy and preset,
         "A frozen --policy takes no options and no --warm-start. Add --learn.": not learns and (options or warm_start),
-        "--seed has no effect on a --policy without --missteer. Leave it out.": policy and seed and not missteer,
+        "--seed has no effect on a --policy without --missteer. Leave it out.": (
+            policy and seed is not None and not missteer
+        ),
         f"tune takes only the agent's options. Describe the machine in {file}.": env_options or run,
         "--warm-start takes a shot log, such as DIR/shots.csv. For a trained agent, use --policy DIR --learn.": (
             warm_start and warm_start.suffix.lower() != ".csv"
@@ -68,15 +72,11 @@ def tune(
         on_shot=panel.show_shot,
     )
     panel.description = env.description
+    if warm_start:
+        check_log(warm_start, env.description)
     tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
     if not (write or confirm):
-        with env:
-            observation, info = env.reset()
-            panel.show_orbit()
-            if not info["is_success"]:
-                show_changes("Proposed change", env.preview(tuner.begin(observation)), env.description.knobs.unit)
-        goal = "The orbit meets the goal already. " if info["is_success"] else ""
-        print(f"{goal}This was a dry run: nothing was written. To tune, add --confirm or --write.")
+        _dry_run(env, tuner, panel)
         return
     print(f"Compiling. The initial settings and the log go to {out}.", flush=True)
     tuner.rehearse()
@@ -95,6 +95,18 @@ def tune(
             tuner.save(out)
     if not panel.conclude(out, env.outcome):
         raise SystemExit(1 if env.outcome.startswith(NOT_RESTORED) else GOAL_MISSED)
+
+
+def _dry_run(env: MachineEnv, tuner: "Tuner", panel: Panel) -> None:
+    if marked := Claim(env.description.path).marked():
+        warnings.warn(f"The run in {marked} is still at work, or has not put this machine back.", stacklevel=1)
+    with env:
+        observation, info = env.reset()
+        panel.show_orbit()
+        if not info["is_success"]:
+            show_changes("Proposed change", env.preview(tuner.begin(observation)), env.description.knobs.unit)
+    goal = "The orbit meets the goal already. " if info["is_success"] else ""
+    print(f"{goal}This was a dry run: nothing was written. To tune, add --confirm or --write.")
 
 
 def _tuner(

@@ -14,11 +14,11 @@ FORMAT = 1
 
 
 def interface_of(agent: Agent, machine: Mapping[str, Any] | None) -> dict[str, Any]:
-    """`machine` holds what a machine file adds to the devices: its reference and its limits."""
+    """`machine` holds a machine file's devices with their limits, to stand for those of training."""
     recipe, space = agent._recipe, agent.observation_space
     stack = agent._session.learner.algorithm.needs.frame_stack
     frame = space.shape if isinstance(space, spaces.Box) else blank_frame(space).shape
-    devices = recipe.devices and {**recipe.devices._asdict(), **(machine or {})}
+    devices = machine or (recipe.devices and recipe.devices._asdict())
     interface = {
         "format": FORMAT,
         "agent": recipe.agent,

@@ -32,8 +32,8 @@ KEYS = {
         "unit": "the unit of their channels and of the numbers in this table",
         "channel": "the monitor's channel, in which {name} stands for its name",
         "reference": "the orbit to steer to",
-        "weight": "a factor on the offset from the reference",
-        "goal": "the RMS of the weighted offsets below which the work is done",
+        "weight": "a factor on the offset from the reference; a dead monitor belongs under masked",
+        "goal": "the RMS offset below which the work is done",
         "abort": "the offset from the reference beyond which the machine is restored",
         "masked": "monitors to leave out",
         "coarse": "whether a sound monitor may read exactly 0, or the same twice",
@@ -94,13 +94,17 @@ class Readings(Group):
     weight: np.ndarray
     abort: np.ndarray
     goal: float
-    coarse: bool
+    coarse: np.ndarray
 
     def observation(self, readings: np.ndarray) -> np.ndarray:
         return (readings - self.reference) * self.weight
 
+    def reward(self, readings: np.ndarray) -> float:
+        return -float(np.sqrt(np.mean(self.observation(readings) ** 2)))
+
     def rms(self, readings: np.ndarray) -> float:
-        return float(np.sqrt(np.mean(self.observation(readings) ** 2)))
+        """In the monitors' unit, as the goal is, whatever factor the weights have in common."""
+        return -self.reward(readings) / float(np.sqrt(np.mean(self.weight**2)))
 
 
 class Pace(NamedTuple):
@@ -167,18 +171,17 @@ def _readings(table: Table) -> Readings:
     for name in masked:
         if name not in names:
             raise unknown("monitor in readings.masked:", name, names)
-    if not (used := [index for index, name in enumerate(names) if name not in masked]):
+    if not (used := tuple(name for name in names if name not in masked)):
         raise UsageError("Every monitor is masked. Take at least one out of readings.masked.")
-    channels = table.channels("channel", names, "{name}")
     return Readings(
-        tuple(names[index] for index in used),
+        used,
         table.one("unit", Name),
-        tuple(channels[index] for index in used),
-        table.each("reference", Real, names)[used],
-        table.each("weight", Positive, names, 1.0)[used],
-        table.each("abort", Positive, names)[used],
+        table.channels("channel", used, "{name}"),
+        table.each("reference", Real, used),
+        table.each("weight", Positive, used, 1.0),
+        table.each("abort", Positive, used),
         table.one("goal", Positive),
-        table.one("coarse", StrictBool, False),
+        table.each("coarse", StrictBool, used, False),
     )
 
 

@@ -15,7 +15,7 @@ from pydantic import StrictBool
 from steersman.errors import UsageError
 from steersman.machine.description import Changes, read_description
 from steersman.machine.errors import Stopped
-from steersman.machine.fitting import check_devices
+from steersman.machine.fitting import check_devices, devices_of
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.guard import limited
 from steersman.machine.link import Machine
@@ -99,11 +99,7 @@ class MachineEnv(gymnasium.Env):
     @property
     def devices(self) -> "Devices":
         """What the actions and observations mean."""
-        from steersman.envs.task import Devices  # which imports JAX
-
-        knobs, monitors = self.description.knobs, self.description.readings
-        step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
-        return Devices(knobs.names, knobs.unit, step, monitors.names, monitors.unit, weight, reference)
+        return devices_of(self.description)
 
     @property
     def shots_left(self) -> int:
@@ -142,11 +138,12 @@ class MachineEnv(gymnasium.Env):
             self._steps, self._over = self._steps + 1, True
             applied = np.clip((shift.guard.settings - before) / self.description.knobs.step, -1, 1)
             move = {"requested": wanted, "action": applied}
-            observation, info = self._observed(shift.measure(functools.partial(self._log, "step", move)))
+            readings = shift.measure(functools.partial(self._log, "step", move))
+            observation, info = self._observed(readings)
             truncated = self._cut_short(info["is_success"])
             self._over = info["is_success"] or truncated
             info["applied_action"] = applied.astype(np.float32)
-            return observation, -info["rms"], info["is_success"], truncated, info
+            return observation, self.description.readings.reward(readings), info["is_success"], truncated, info
 
     def preview(self, action: Any) -> Changes:
         """Each knob's setting now, and after `step(action)`. Nothing is read or written."""
@@ -154,7 +151,7 @@ class MachineEnv(gymnasium.Env):
         return knobs.changes(shift.guard.settings, limited(knobs, shift.guard.settings, self._wanted(shift, action)))
 
     def check_policy(self, agent: "Agent") -> None:
-        """Refuses an agent that was trained on other devices, or in another order, unit or scale."""
+        """Refuses an agent that was trained on other devices, or in another order or scale."""
         check_devices(agent._recipe.devices, self.description)
 
     def _open_shift(self) -> Shift:
@@ -194,11 +191,12 @@ class MachineEnv(gymnasium.Env):
         assert self._shift
         guard, knobs, monitors = self._shift.guard, self.description.knobs, self.description.readings
         valid, blank = not shot.problem, np.full(len(knobs.names), math.nan)
-        observation = monitors.observation(shot.readings) + (0 if valid else math.nan)
-        rms = monitors.rms(shot.readings) if valid else math.nan
+        readings = shot.readings + (0 if valid else math.nan)
+        observation, rms = monitors.observation(readings), monitors.rms(readings)
         solved, stepped = rms < monitors.goal, valid and why == "step"
         row = {"shot": self._shift.shots.taken, "time": now(), "episode": self._episode, "why": why}
-        row |= {"valid": int(valid), "problem": shot.problem, "charge": float(shot.charge), "reward": -rms}
+        row |= {"valid": int(valid), "problem": shot.problem, "charge": float(shot.charge)}
+        row |= {"rms": rms, "reward": monitors.reward(readings)}
         row |= {"terminated": int(stepped and solved), "truncated": int(stepped and self._cut_short(solved))}
         columns = [(kind, knobs, move.pop(kind, blank)) for kind in ("action", "requested")]
         columns += [("set", knobs, guard.set_points), ("readback", knobs, guard.readbacks)]

@@ -1,50 +1,99 @@
-"""Whether what a policy has learnt applies to a machine."""
+"""Whether what a policy has learnt, or what a log holds, applies to a machine."""
 
 import re
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from steersman.errors import UsageError
-from steersman.machine.description import Description
+from steersman.machine.description import Description, Knobs, Readings, read_description
+from steersman.machine.folder import MACHINE
 
 if TYPE_CHECKING:
     from steersman.envs.task import Devices
 
 
-def check_devices(trained: "Devices | None", description: Description) -> None:
-    """Names, order, units and scales must agree. The reference need not: observations are offsets from it."""
-    refusal = f"This policy does not fit {description.path}:"
-    if trained is None:
-        raise UsageError(f"{refusal} it was trained without named devices. Train it on a steering task or a machine.")
+def devices_of(description: Description) -> "Devices":
+    from steersman.envs.task import Devices  # which imports JAX
+
     knobs, monitors = description.knobs, description.readings
-    sides = (
-        ("knobs", knobs, trained.knobs, trained.knob_unit, "step", trained.step),
-        ("readings", monitors, trained.readings, trained.reading_unit, "weight", trained.reading_scale),
+    step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
+    return Devices(knobs.names, knobs.unit, step, monitors.names, monitors.unit, weight, reference)
+
+
+def check_devices(trained: "Devices | None", description: Description) -> None:
+    """Names and order must agree, and what an action and an observation stand for, in whichever unit.
+
+    The reference need not: observations are offsets from it.
+    """
+    refusal = f"This policy does not fit {description.path}."
+    if trained is None:
+        raise UsageError(f"{refusal} It was trained without named devices. Train it on a steering task or a machine.")
+    knobs, monitors = description.knobs, description.readings
+    faults = (
+        _other_names("knobs", trained.knobs, knobs.names) or _other_scales(knobs, trained.knob_unit, trained.step),
+        _other_names("readings", trained.readings, monitors.names)
+        or _other_scales(monitors, trained.reading_unit, trained.reading_scale),
     )
-    for title, group, names, unit, key, scales in sides:
-        if tuple(names) != group.names:
-            raise UsageError(f"{refusal} {_difference(title, names, group.names)}.")
-        if not unit:
-            warnings.warn(f"The policy states no unit for its {title}, so {group.unit} is not checked.", stacklevel=2)
-        elif _plain(unit) != _plain(group.unit):
-            raise UsageError(f"{refusal} it has its {title} in {unit}, not {group.unit}. Train it in {group.unit}.")
-        for index in np.flatnonzero(~np.isclose(scales, given := getattr(group, key), rtol=1e-5, atol=0))[:1]:
-            fix = "Use the policy's, and for smaller moves set max_step" if key == "step" else "Use the policy's"
-            raise UsageError(
-                f"{refusal} for {names[index]} it has {key} = {scales[index]:.7g}, not {given[index]:.7g}. {fix}."
-            )
+    if any(faults):
+        raise UsageError(" ".join([refusal, *filter(None, faults)]))
 
 
-def _difference(title: str, trained: Sequence[str], given: Sequence[str]) -> str:
+def check_log(log: Path, description: Description) -> None:
+    """Refuses a log whose numbers stand for other moves or offsets. Its reader matches the devices by name."""
+    if not (copy := log.parent / MACHINE).is_file():
+        if log.is_file():
+            warnings.warn(f"There is no {copy}, so the step and weight of {log} are not checked.", stacklevel=2)
+        return
+    then = read_description(copy)
+    sides = (
+        (description.knobs, then.knobs, then.knobs.step),
+        (description.readings, then.readings, then.readings.weight),
+    )
+    for group, logged, scales in sides:
+        if (known := logged.by_name(scales)).keys() >= set(group.names) and (
+            fault := _other_scales(group, logged.unit, [known[name] for name in group.names])
+        ):
+            raise UsageError(f"The log {log} does not fit {description.path}. {fault}")
+
+
+def _other_names(title: str, trained: Sequence[str], given: Sequence[str]) -> str:
     if absent := [name for name in trained if name not in given]:
-        return f"it needs {', '.join(absent)} among the {title}. Add or unmask that, or train a policy without"
+        return f"It needs {', '.join(absent)} among the {title}. Add or unmask that, or train a policy without."
     if extra := [name for name in given if name not in trained]:
-        return f"it was trained without the {title} {', '.join(extra)}. Leave that out, or train a policy with it"
-    return f"its {title} are in another order. List them as {', '.join(trained)}"
+        return f"It was trained without the {title} {', '.join(extra)}. Leave that out, or train a policy with it."
+    if tuple(trained) != tuple(given):
+        return (
+            f"Its {title} are in another order. List them as {', '.join(trained)}, and each list under [{title}] too."
+        )
+    return ""
 
 
-def _plain(unit: str) -> str:
-    return re.sub("[µμ]", "u", unit)
+def _other_scales(group: Knobs | Readings, unit: str, scales: Sequence[float]) -> str:
+    """`scales` are steps in `unit`, or weights per `unit`."""
+    title, key, power = ("knobs", "step", 1) if isinstance(group, Knobs) else ("readings", "weight", -1)
+    if not unit:
+        warnings.warn(f"The policy states no unit for its {title}, so {group.unit} is not checked.", stacklevel=3)
+    if (size := _size(unit or group.unit, group.unit)) is None:
+        return f"It has its {title} in {unit}, not {group.unit}. Give channels in {unit}, or learn in {group.unit}."
+    needed = np.multiply(scales, size**power)
+    if np.allclose(needed, getattr(group, key), rtol=1e-5, atol=0):
+        return ""
+    values = [f"{value:.7g}" for value in needed]
+    line = values[0] if len(set(values)) == 1 else f"[{', '.join(values)}]"
+    why = "" if size == 1 else f", since its {title} are in {unit}"
+    return f"It needs {key} = {line} under [{title}]{why}.{' For smaller moves, set max_step.' * (key == 'step')}"
+
+
+def _size(unit: str, other: str) -> float | None:
+    """Of one unit in the other, if both are lengths, both are angles, or they are the same."""
+    from steersman.beam.matrices import METRES, RADIANS
+
+    unit, other = (re.sub("[µμ]", "u", each) for each in (unit, other))
+    for sizes in (METRES, RADIANS, {unit: 1.0}):
+        if unit in sizes and other in sizes:
+            return sizes[unit] / sizes[other]
+    return None

@@ -45,13 +45,19 @@ class Claim:
 
     def check_clear(self, own: Path | None = None) -> None:
         """Refuses a machine that a run has left astray, unless that run is in the folder `own`."""
-        if not self._mark.exists():
+        if (left := self.marked()) is None:
             return
-        left = Path(self._mark.read_text("utf-8"))
         if own is None or (own != left and left.exists()):  # else it is the same run, whose folder may have moved
             fix = "or add --keep to that to accept the settings as they are"
             fix = fix if left.exists() else f"with that folder's new place. If it is lost, delete {self._mark}"
             raise UsageError(f"An earlier run has not put this machine back. Run `{restore_command(left)}`, {fix}.")
+
+    def marked(self) -> Path | None:
+        """The folder of the run that has moved the machine, and has neither ended well nor put it back."""
+        try:
+            return Path(self._mark.read_text("utf-8"))
+        except FileNotFoundError:
+            return None
 
     def mark(self, folder: Path) -> None:
         write_text(self._mark, str(folder))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from steersman.machine.description import Knobs
+from steersman.machine.description import Knobs, Pace
 from steersman.machine.errors import Interference, MachineError
 from steersman.machine.link import Link
 
@@ -37,12 +37,16 @@ def limited(knobs: Knobs, present: np.ndarray, wanted: np.ndarray) -> np.ndarray
 
 
 class Guard:
-    """`record` is told of each write before it is made. `timeout` is the longest wait for a read-back."""
+    """`record` is told of each write before it is made.
+
+    The steps of a long move are `pace.settle` apart, or a supply with a prompt read-back would see them as one jump.
+    """
 
     def __init__(
-        self, knobs: Knobs, link: Link, timeout: float, record: Callable[[str, Mapping[str, float]], None]
+        self, knobs: Knobs, pace: Pace, link: Link, record: Callable[[str, Mapping[str, float]], None]
     ) -> None:
-        self._knobs, self._link, self._timeout, self._record = knobs, link, timeout, record
+        self._knobs, self._link, self._record = knobs, link, record
+        self._timeout, self._settle = pace.timeout, pace.settle
         self._all, unknown = np.ones(len(knobs.names), bool), np.full(len(knobs.names), math.nan)
         self.settings = unknown  # as last confirmed
         self.set_points, self.readbacks = unknown, unknown  # as last seen
@@ -66,12 +70,13 @@ class Guard:
     def go_to(self, goal: np.ndarray, why: str, permit: Permit) -> None:
         goal = np.clip(goal, self._knobs.low, self._knobs.high)
         while not np.array_equal(self.step(goal, why, permit), goal):
-            pass
+            self._link.pause(self._settle)
 
     def settle(self) -> None:
         """Waits until every knob is confirmed."""
         if (late := self._wait(self._all)).any():
-            raise MachineError(f"A knob has not settled after {self._timeout:g} s: {self._told(late)}.")
+            hint = "" if self.has_written else " Check its supply and its channels, or raise its tolerance."
+            raise MachineError(f"A knob has not settled after {self._timeout:g} s: {self._told(late)}.{hint}")
 
     def unsettled(self) -> np.ndarray:
         """Which knobs are not confirmed just now."""
@@ -101,6 +106,8 @@ class Guard:
                 free = self._attempt(target, free & (target != self.settings), free)
                 if np.array_equal(target, goal):
                     break
+                self._link.pause(self._settle)
+                free &= ~self._wait(free, singly=True)
             if free.all():
                 break
         return self._told(~free)

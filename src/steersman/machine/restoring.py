@@ -39,7 +39,7 @@ def restore(out: Path | str, *, machine: Machine | None = None, keep: bool = Fal
             return {}
         with reached(description, machine) as found, signals.caught():
             record = functools.partial(folder.note_write, description)
-            guard = Guard(description.knobs, Link(found, signals.check), description.shots.timeout, record)
+            guard = Guard(description.knobs, description.shots, Link(found, signals.check), record)
             planned = description.knobs.changes(guard.survey(), initial)
             if not dry_run:
                 with signals.held():

@@ -48,7 +48,7 @@ class Shift:
                 self._claim.check_clear()
                 stack.enter_context(self._signals.caught())
             link = Link(stack.enter_context(reached(description, machine)), self._signals.check)
-            self.guard = Guard(knobs, link, description.shots.timeout, self._record)
+            self.guard = Guard(knobs, description.shots, link, self._record)
             self.shots = Shots(description, link, self.guard)
             self.guard.settle()
             self.initial, self.best = self.guard.settings, Best(math.inf, self.guard.settings)

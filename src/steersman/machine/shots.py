@@ -76,20 +76,30 @@ class Shots:
             if charge and not shot.charge >= charge.minimum:
                 return "No beam."
             # A lost beam blanks the monitors downstream, so the others are checked without waiting for those.
-            dead = (shot.readings == 0) & (not monitors.coarse)
-            if (beyond := (abs(shot.readings - monitors.reference) > monitors.abort) & ~stale[:count] & ~dead).any():
-                raise MachineError(f"The orbit is beyond the abort limit at {monitors.listed(beyond)}.")
+            dead = (shot.readings == 0) & ~monitors.coarse
+            self._check_orbit(np.where(stale[:count] | dead, math.nan, shot.readings))
             if not stale.any():
                 break
         unsettled = self._guard.unsettled()
-        frozen, self._last = (shot.readings == self._last) & (not monitors.coarse), shot.readings
-        faults = {"No new reading": stale[:count], "No number": np.isnan(shot.readings), "Exactly 0": dead}
-        for fault, found in {**faults, "The same value again": frozen}.items():
+        frozen, self._last = (shot.readings == self._last) & ~monitors.coarse, shot.readings
+        sound = "; if it is sound, set coarse for it"
+        faults = [("No new reading", stale[:count], ""), ("No number", np.isnan(shot.readings), "")]
+        for fault, found, hint in [*faults, ("Exactly 0", dead, sound), ("The same value again", frozen, sound)]:
             if found.any():
-                return f"{fault} from {monitors.listed(found)}. If a monitor is broken, list it under masked."
+                return f"{fault} from {monitors.listed(found)}. If a monitor is broken, list it under masked{hint}."
         if stale.any():
             return "No new reading of the charge."
         return f"The read-back of {self._description.knobs.listed(unsettled)} is off." if unsettled.any() else ""
+
+    def _check_orbit(self, readings: np.ndarray) -> None:
+        monitors = self._description.readings
+        offsets = readings - monitors.reference
+        if (beyond := abs(offsets) > monitors.abort).any():
+            first = beyond.argmax()
+            raise MachineError(
+                f"The orbit is beyond the abort limit at {monitors.listed(beyond)}: {monitors.names[first]} is "
+                f"{offsets[first]:+.4g} {monitors.unit} off, and its limit is {monitors.abort[first]:g}."
+            )
 
     def _check_losses(self, losses: np.ndarray) -> None:
         for (channel, limit), loss in zip(self._description.losses.items(), losses, strict=True):

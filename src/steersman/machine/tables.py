@@ -37,36 +37,38 @@ class Table:
             raise UsageError(f"{self._title}.names is empty. List at least one.")
         return distinct(f"{self._title}.names", names)
 
-    def each(self, key: str, kind: Any, names: Sequence[str], default: Any = REQUIRED) -> np.ndarray:
-        """A value per device, from one for all, a list in their order, or a table by name with a `default`."""
-        given, label = self.one(key, Any, default), f"{self._title}.{key}"
+    def each(self, key: str, kind: Any, used: Sequence[str], default: Any = REQUIRED) -> np.ndarray:
+        """A value per `used` device, from one for all, a list in the order of all names, or a table by name."""
+        given, label, names = self.one(key, Any, default), f"{self._title}.{key}", self.names()
         if key not in self._values:
-            return np.broadcast_to(default, len(names))
+            return np.broadcast_to(default, len(used))
         if isinstance(given, dict):
             for name, value in given.items():
                 if isinstance(value, dict):
                     raise UsageError(f'In {label}, put each name that has a dot in quotes, as in "BPM.1" = 2.')
                 if name not in (*names, "default"):
                     raise unknown(f"name in {label}:", name, names)
-            if "default" not in given and (left_out := [name for name in names if name not in given]):
+            if "default" not in given and (left_out := [name for name in used if name not in given]):
                 raise UsageError(f"{label} has no value for {left_out[0]}. Add one, or a default.")
             given = [given.get(name, given.get("default")) for name in names]
         elif not isinstance(given, list):
             given = [given] * len(names)
         if len(given) != len(names):
             raise UsageError(f"{label} has {len(given)} values for {len(names)} names. Give one each, or one for all.")
-        return np.array([self._checked(key, value, kind) for value in given])
+        by_name = dict(zip(names, given, strict=True))
+        return np.array([self._checked(key, by_name[name], kind) for name in used])
 
     def channels(self, key: str, names: Sequence[str], default: Any = REQUIRED) -> tuple[str, ...]:
         patterns = zip(self.each(key, Name, names, default).tolist(), names, strict=True)
-        return distinct(f"{self._title}.{key}", (pattern.replace("{name}", name) for pattern, name in patterns))
+        channels = (pattern.replace("{name}", name) for pattern, name in patterns)
+        return distinct(f"{self._title}.{key}", channels, ", which {name} in a pattern gives it")
 
     def _checked(self, key: str, value: Any, kind: Any) -> Any:
         return checked(f"{self._title}.{key}", value, kind, f" ({self._meanings[key]})")
 
 
-def distinct(label: str, names: Iterable[str]) -> tuple[str, ...]:
+def distinct(label: str, names: Iterable[str], hint: str = "") -> tuple[str, ...]:
     counts = Counter(names)
     if repeated := [name for name, count in counts.items() if count > 1]:
-        raise UsageError(f"{label} gives {repeated[0]!r} more than once. Each device needs its own.")
+        raise UsageError(f"{label} gives {repeated[0]!r} more than once. Each device needs its own{hint}.")
     return tuple(counts)
