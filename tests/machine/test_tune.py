@@ -107,6 +107,8 @@ def test_a_policy_is_checked_and_exported_with_the_machines_limits(run):
     assert (devices["low"], devices["step"], devices["max_step"]) == ([-1] * 6, [0.1] * 6, [0.05] * 6)
     run("restore run")
     assert run("tune MACHINE.toml --policy run --out again --write")[0] == 0
+    assert "Export the --policy that ran, with --machine again/machine.toml" in run("export again")[1]
+    assert Path(".MACHINE.toml.lock").stat().st_mode & 0o666 == 0o666  # for the other accounts of a control room
     before = magnets()
     edit('"COR1", "COR2"', '"COR2", "COR1"')
     for line in ("tune MACHINE.toml --policy run --write", "export run --machine MACHINE.toml"):

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from steersman.errors import unknown
+from steersman.errors import UsageError, unknown
 from steersman.export import FORMATS
 from steersman.machine.description import Description, read_description
 from steersman.machine.fitting import check_devices, devices_of
-from steersman.machine.folder import MACHINE
+from steersman.machine.folder import INITIAL, MACHINE
 
 
 def export(
@@ -25,6 +25,8 @@ def export(
     """Write a policy as one file that runs without JAX."""
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
+    if (path / INITIAL).is_file() and not (path / "checkpoints").is_dir():
+        raise UsageError(f"No agent learnt in {path}. Export the --policy that ran, with --machine {path / MACHINE}.")
     machine = machine or (path / MACHINE if (path / MACHINE).is_file() else None)
     description = read_description(machine) if machine else None
 

@@ -36,8 +36,9 @@ class Claim:
         self._mark = machine_file.with_name(f".{machine_file.name}.unrestored")
 
     def locked(self) -> contextlib.AbstractContextManager[Any]:
+        lock = self._file.with_name(f".{self._file.name}{LOCK}")
         try:
-            return filelock.FileLock(self._file.with_name(f".{self._file.name}{LOCK}")).acquire(blocking=False)
+            return filelock.FileLock(lock, mode=0o666).acquire(blocking=False)  # the next shift may be another account
         except filelock.Timeout:
             raise UsageError(f"Another tuner is working on {self._file}. Wait for it, or stop it.") from None
         except OSError as error:
