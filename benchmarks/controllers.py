@@ -124,13 +124,6 @@ SUITES = {
         ("Shots to converge again", "Converged", "Beam losses"),
         after_flip,
     ),
-    "warm": (
-        [Case("linac4-noisy", "per-naf2", "linac4-noisy", 0)],
-        COLUMNS,
-        lambda case, agents: steering_scores(
-            case._replace(steps=200), (agent.warm_start("response", 50).learn(150) for agent in agents)
-        ),
-    ),
     "time": (
         [
             Case("SPS", "response", sps, 0, seeds=1),

@@ -19,7 +19,7 @@ from steersman.training.shot_log import read_transitions
 from steersman.training.signals import deferred_signals
 
 # Options that are fixed once an agent is made, but on which what it has learnt does not depend.
-NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized", "matrix"}
+NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized"}
 
 
 def warm_start(agent: Agent, source: Agent | Path | str, steps: int | None) -> None:

@@ -1,0 +1,64 @@
+"""The tables and the figure of docs/methods.md: python -m benchmarks.methods STUDY_FOLDER FIGURE"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from benchmarks.scores import spread
+from steersman.plots import canvas
+from steersman.study.folder import StudyFolder
+from steersman.study.tables import runs_table
+
+COLOURS = {
+    "response": canvas.BLUE,
+    "gp-mpc": canvas.GREEN,
+    "svd": canvas.GREY,
+    "per-naf2": canvas.ORANGE,
+    "ae-dyna": canvas.RED,
+}
+
+
+def print_tables(runs):
+    print("| Task | Agent | Runs | Shots | Converged | Beam losses | Evaluation steps | Solved | Worst seed |")
+    for (task, agent), rows in runs.groupby(["task", "agent"], sort=False):
+        cells = [task, agent, len(rows), spread(rows.shots_to_converge), f"{rows.converged.sum():.0f}"]
+        cells += [f"{rows.beam_losses.sum():.0f}", f"{rows.eval_steps.mean():.2f}", f"{rows.eval_solved.mean():.1%}"]
+        print("|", " | ".join(map(str, cells)), f"| {rows.eval_solved.min():.0%} |")
+
+
+def draw(axes, runs, score, agents):
+    """A dot for each run, and a bar at their mean."""
+    jitter, tasks = np.random.default_rng(0), list(dict.fromkeys(runs.task))
+    for (task, agent), rows in runs[runs.method.isin(agents)].groupby(["task", "method"]):
+        place = tasks.index(task) + 0.8 * ((agents.index(agent) + 0.5) / len(agents) - 0.5)
+        places = place + jitter.uniform(-0.04, 0.04, len(rows))
+        axes.plot(places, rows[score], ".", color=COLOURS[agent], alpha=0.35, mew=0, ms=7, clip_on=False)
+        axes.plot(place, rows[score].mean(), "_", color=COLOURS[agent], ms=15, mew=2.5, clip_on=False)
+    canvas.styled(axes).set_xticks(range(len(tasks)), tasks)
+
+
+def main(folder, path):
+    study = StudyFolder(Path(folder))
+    runs = runs_table(study, study.plan()).query("status == 'done'")
+    runs = runs.assign(method=runs.agent.str.partition(",")[0], percent=100 * runs.eval_solved)
+    print_tables(runs)
+    figure = Figure(figsize=(10, 4.4), dpi=130, layout="constrained")
+    lines, lasers = figure.subplots(1, 2, width_ratios=(5, 2.3))
+    canvas.headline(figure, "Each run, and the mean of 20")
+    draw(lines, runs[runs.beam_losses.notna()], "shots_to_converge", ["response", "gp-mpc", "svd", "per-naf2"])
+    canvas.heading(lines, "Steering: shots to converge, of which 8 are the floor")
+    lines.set_yscale("log")
+    lines.set_yticks(ticks := [8, 15, 30, 60, 100, 200], map(str, ticks))
+    lines.minorticks_off()
+    draw(lasers, runs[runs.task.str.startswith("fel")], "percent", ["gp-mpc", "ae-dyna", "per-naf2"])
+    canvas.heading(lasers, "FEL: % solved after 450 shots\n(gp-mpc after 100)")
+    lasers.set_ylim(0, 100)
+    canvas.legend(figure, [Line2D([], [], color=colour, lw=2.5, label=name) for name, colour in COLOURS.items()])
+    canvas.save(figure, path)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
