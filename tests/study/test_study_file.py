@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from steersman import UsageError
 from steersman.cli.listing import list_all
-from steersman.study.recipes import config_of
+from steersman.study.recipes import config_of, recipe_of
 from steersman.study.shipped import all_studies
 from steersman.study.study_file import read_study
 
@@ -145,3 +145,10 @@ def test_the_factorial_study_is_the_published_one(linac4_data):
 @pytest.mark.parametrize("name", sorted(all_studies().keys() - {"atari-100k"}))  # which test_benchmark.py has
 def test_each_shipped_study_is_sound(name, linac4_data):
     assert len(read_study(name, seeds=1).runs()) >= 4
+
+
+def test_a_run_of_a_study_has_the_task_and_the_devices_of_an_agent_with_its_seed(tmp_path):
+    (path := tmp_path / "study.toml").write_text('agents = "naf"\ntasks = ["fel-drifting", "awake"]\n')
+    drifting, awake = read_study(str(path)).cases
+    assert [config_of(drifting, seed)["env"]["run_seed"] for seed in (3, 4)] == [3, 4]
+    assert recipe_of(awake, 0).devices.knobs[0] == "MCAWA.430029"

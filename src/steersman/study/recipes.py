@@ -28,7 +28,7 @@ def recipe_of(case: Case, seed: int) -> Recipe:
         for name in options.keys() & options_of(default_task(case.task)).keys():
             raise UsageError(f"{name} is an option of the task. Write it as {ENV}{name}.")
     settings.check_names(case.agent, options)
-    source = _source(case.task, task_options, settings.wants_host(options))
+    source = _source(case.task, task_options, settings.wants_host(options)).for_run(seed)
     preset = settings.choose_preset(case.agent, case.preset or None, source.preset)
     for name in case.task_wrappers:
         source = _wrapped(source, name)
@@ -38,7 +38,7 @@ def recipe_of(case: Case, seed: int) -> Recipe:
         if not callable(wrap := _imported(name)) or not isinstance(algorithm := wrap(resolved.algorithm), Algorithm):
             raise UsageError(f"{name} under agent_wrappers must return an Algorithm when it is called with one.")
         resolved = dataclasses.replace(resolved, algorithm=algorithm)
-    return Recipe(case.agent, seed, preset, resolved, *spaces, source)
+    return Recipe(case.agent, seed, preset, resolved, *spaces, source, source.devices)
 
 
 def config_of(case: Case, seed: int) -> dict[str, Any]:
