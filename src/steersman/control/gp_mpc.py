@@ -13,7 +13,7 @@ from steersman.agents.optimizer import Optimizer, Trained
 from steersman.control.controller import Controller
 from steersman.control.processes import Dynamics, Rewards, reward_misfit
 from steersman.control.shots import Shots
-from steersman.envs.spaces import frame_bounds
+from steersman.envs.spaces import LARGEST_BOUND, frame_bounds
 from steersman.options import Count, NonNegative, Share, Whole, option, sealed
 from steersman.replay.feed import Clock, Report, Step
 from steersman.training.informed import Surroundings
@@ -44,7 +44,8 @@ class GPMPC(Controller):
     bounds: Any = None  # of the observation
 
     def inform(self, surroundings: Surroundings) -> Self:
-        return super().inform(surroundings).replace(bounds=np.float32(frame_bounds(surroundings.observation_space)))
+        informed, bounds = super().inform(surroundings), frame_bounds(surroundings.observation_space)
+        return informed.replace(bounds=np.clip(bounds, -LARGEST_BOUND, LARGEST_BOUND).astype(np.float32))
 
     def init(self, key: PRNGKeyArray, obs: Array) -> State:
         shots = Shots.empty(self.memory, len(obs), self.actions.size)

@@ -11,7 +11,7 @@ from steersman.control.shots import Scale, Shots
 
 NOISES = np.logspace(-4, 1, 11, dtype=np.float32)  # the variances to choose from, against the kernel's
 # Minus twice the logarithm of the prior of each kernel and noise: few shots must not make a case for the richer kernel.
-UNUSUAL = np.float32([0, 4])[:, None, None] + (np.log(NOISES / 1e-3)[:, None] / 4) ** 2
+UNUSUAL = np.array([[[0]], [[4]]], np.float32) + (np.log(NOISES / 1e-3)[:, None] / 4) ** 2
 
 
 def closeness(one: Float[Array, "a inputs"], other: Float[Array, "b inputs"]) -> Float[Array, "a b"]:

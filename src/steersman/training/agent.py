@@ -265,12 +265,6 @@ class Agent:
         if not spaces.actions_of(self.action_space).discrete:
             raise UsageError(f"{question} needs discrete actions, but these are {self.action_space}.")
 
-    def _begin_learning(self) -> None:
-        if isinstance(algorithm := self._session.learner.algorithm, Simulating):
-            algorithm.check_task(self._recipe.agent)
-        if (source := self._recipe.source) and source.made:
-            self._recipe = self._recipe._replace(devices=source.devices)
-
     def _set_up(self, recipe: Recipe, saved: Checkpoint | None = None) -> None:
         self._recipe = recipe
         self._session = Session(
@@ -286,6 +280,12 @@ class Agent:
             suspended = saved.groups.get("loop", {}) if recipe.has_env(saved.header["env"]) else {}
         self._trainer = Trainer(self._session, recipe.settings, recipe.source, suspended)
         self._acted, self._predictions = False, 0
+
+    def _begin_learning(self) -> None:
+        if isinstance(algorithm := self._session.learner.algorithm, Simulating):
+            algorithm.check_task(self._recipe.agent)
+        if (source := self._recipe.source) and source.made:
+            self._recipe = self._recipe._replace(devices=source.devices)
 
     def _checkpoint(self) -> Checkpoint:
         loop = self._trainer.snapshot()

@@ -62,7 +62,7 @@ def read_transitions(
     header, rows = _table(path)
     knobs = _columns(path, header, "action", action_space, devices and devices.knobs)
     readings = _columns(path, header, "observation", observation_space, devices and devices.readings)
-    transitions, last = [], None
+    transitions, last = list[Transition](), None
     for row in rows:
         before, last = last, row if row.flag("valid") else None
         if before and last and before.cells["episode"] == row.cells["episode"] and any(map(row.cells.get, knobs)):
