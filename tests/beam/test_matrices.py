@@ -52,6 +52,8 @@ def read(tmp_path):
         ),
         ("Measured matrix\nEnergy,160\n\n" + CLEAN, NAMED),
         ("Measured matrix,,\n\n" + BARE, UNNAMED),
+        ("Run 3\nDay 2\nTry 4\nGun 1\nSet 5\n" + CLEAN, NAMED),
+        ("Run,3\nDay,2\nTry,4\nGun,1\n" + CLEAN, NAMED),
         ("sep=;\n" + continental(CLEAN), NAMED),
         (CLEAN.replace(",", "\t").replace(".", ","), NAMED),
         ("# run 3\n" + BARE.replace(",", "   ").replace("\n", " \n  "), UNNAMED),
@@ -65,7 +67,7 @@ def read(tmp_path):
         (pd.DataFrame(VALUES).to_csv(), ("0 1 2", "0 1 2")),
         (CLEAN.replace("B", "43003"), ("430031 430032 430033", "H1 H2 H3")),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_the_ways_of_saving_give_one_matrix(read, content, names):
     response = read(content)
@@ -92,7 +94,14 @@ def test_the_ways_of_saving_give_one_matrix(read, content, names):
         (CLEAN.replace("B3", "B1"), "Line 4 .* repeats the name B1"),
         (CLEAN.replace("H2", ""), "Line 1 .* lacks a name"),
         (CLEAN.replace("B2", '"B2'), "Check its quotes"),
-        (CLEAN + "Total,-1.75,7.001,3\n", "Line 5 .* sum or mean"),
+        (CLEAN + "Total,-1.75,7.001,3\nMeasured,1,2,3.5\n", "'Total' among the monitors .* summary"),
+        (CLEAN.replace("H3", "RMS"), "'RMS' among the correctors .* summary"),
+        ("s (m),H1,H2\n" + BARE, r"'s \(m\)' among the correctors .* position"),
+        ("Response matrix, May\n" + BARE, "first column .* no name for it. If that line is a title"),
+        ("Response matrix\n" + BARE.replace(",", " "), "first column .* no name for it"),
+        (",H2,H3\n" + BARE, "first column .* no name for it"),
+        ("0,1,2\n0,0,0\n" + BARE, "Line 1 .* may be names or values"),
+        ("1,0,0\n2,1.5,0\n3,0.5,4\n", "first column .* may be names or values"),
         (pd.DataFrame(VALUES).to_csv(index=False), "Line 1 .* may be names or values"),
         (pd.DataFrame(VALUES).to_csv(header=False), "first column .* may be names or values"),
         (CLEAN.replace("monitor", "corrector"), "Set transpose"),
@@ -108,6 +117,7 @@ def test_the_ways_of_saving_give_one_matrix(read, content, names):
         (npy([[1j]]), "complex"),
         (npy(np.ones((2001, 1))), "2,001 monitors, and the limit is 2,000"),
         ("1.5\n" * 9000, "9,000 rows, and the limit is 2,000"),
+        ("word\n" * 9000, "9,000 rows, and the limit is 2,000"),
         ("1.5," * 9000, "limit is 2,000"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "bytes",
@@ -115,6 +125,14 @@ def test_the_ways_of_saving_give_one_matrix(read, content, names):
 def test_a_faulty_or_ambiguous_matrix_is_refused(read, content, message):
     with pytest.raises(UsageError, match=message):
         read(content)
+
+
+def test_a_column_of_positions_is_left_out_as_its_refusal_says(read):
+    content = CLEAN.replace("H1", "S [m]")
+    with pytest.raises(UsageError, match="correctors='") as refusal:
+        read(content)
+    response = read(content, correctors=str(refusal.value).split("'")[-2])
+    assert (response.correctors, response.values.tolist()) == (("H2", "H3"), [row[1:] for row in VALUES])
 
 
 def test_a_pickle_is_refused_by_its_name_too(read):

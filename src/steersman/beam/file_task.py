@@ -1,6 +1,7 @@
 """The steering task on a user's own beamline, from a Twiss table or a measured matrix."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
 from steersman.beam import names, user_files
-from steersman.beam.matrices import METRES, Selection, read_table
+from steersman.beam.matrices import METRES, Selection, plain_unit, read_table
 from steersman.beam.optics import Response
 from steersman.beam.steering import Orbit, Settings, Steering
 from steersman.envs.task import Outcome
@@ -53,7 +54,7 @@ class FileSteering(Steering):
     randomised: bool = struct.field(pytree_node=False, default=False)
 
     def build(self) -> Self:
-        path, selection = Path(self.path).expanduser(), self.selection.with_profile()
+        path, selection = Path(self.path), self.selection.with_profile()
         content = user_files.read_bytes(path)
         checksum = f"sha256:{hashlib.sha256(content).hexdigest()[:16]}"
         if self.checksum not in ("", checksum):
@@ -63,11 +64,11 @@ class FileSteering(Steering):
             )
         response = selection.read(path, content)
         kept = self._kept(response)
-        weights = _per_monitor("weights", self.weights, kept.monitors, 1)
+        weights = _per_monitor("weights", self.weights, kept, 1)
         if weights and min(weights) <= 0:
             raise UsageError(f"weights must be positive, but one is {min(weights):g}. List that monitor as dead.")
         scale = np.array(weights or np.ones(len(kept.monitors)))
-        reference = _per_monitor("reference", self.reference, kept.monitors, 0)
+        reference = _per_monitor("reference", self.reference, kept, 0)
         task = self.replace(
             selection=selection,
             plane="" if response.lenses is None else selection.plane.replace("auto", "x"),
@@ -128,24 +129,28 @@ class FileSteering(Steering):
         return self.replace(threshold=threshold, spread=spread, trim=given.get("trim", spread))
 
 
-def _per_monitor(option: str, given: Any, monitors: tuple[str, ...], default: float) -> tuple[float, ...]:
+def _per_monitor(option: str, given: Any, response: Response, default: float) -> tuple[float, ...]:
     """One value for each monitor, or none at all."""
+    monitors = response.monitors
     if isinstance(given, dict):
         values = np.full(len(monitors), float(default))
         for pattern, value in given.items():
             values[names.matching(option, [pattern], monitors, "chosen monitors")] = value
         return tuple(values.tolist())
     if isinstance(given, Path):
-        given = _from_file(option, given, monitors)
+        given = _from_file(option, given, monitors, response.reading_unit)
     if given and len(given) != len(monitors):
         raise UsageError(f"{option} needs one value for each of the {len(monitors)} monitors, but has {len(given)}.")
     return given
 
 
-def _from_file(option: str, path: Path, monitors: tuple[str, ...]) -> tuple[float, ...]:
+def _from_file(option: str, path: Path, monitors: tuple[str, ...], unit: str) -> tuple[float, ...]:
     table = read_table(path, labelled=True)
     if table.values.shape[1] != 1:
         raise UsageError(f"{option} needs a name and one value on each line of {path}, but it has more columns.")
+    stated = re.search(r"[(\[]\s*(\w+)\s*[)\]]$", "".join(table.columns))
+    if option == "reference" and stated and len({unit, plain_unit(stated[1])} & METRES.keys()) == 2:
+        raise UsageError(f"{path} is in {stated[1]}, but the readings are in {unit}. Set reading_unit={stated[1]}.")
     keys = [name.upper() for name in table.rows or monitors]
     if not table.rows and len(table.values) != len(monitors):
         return tuple(table.values[:, 0].tolist())

@@ -1,6 +1,7 @@
 """Response matrices from users' files: Twiss tables, and measured matrices in CSV or `.npy`. Needs no JAX."""
 
 import dataclasses
+import glob
 import io
 import re
 import warnings
@@ -25,8 +26,12 @@ METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9}
 RADIANS = {"rad": 1.0, "mrad": 1e-3, "urad": 1e-6}
 STATED_UNITS = re.compile(r"(?:^|[(\[])\s*([^()\[\]/\s]+)\s*/\s*([^()\[\]/\s]+)\s*(?:$|[)\]])")
 
+NO_DEVICE = re.compile(
+    r"(s|position|(grand )?totals?|sum|mean|average|rms|min|max|std)\s*(:|[(\[].*[)\]])?", re.IGNORECASE
+)
 
-def _plain(unit: str) -> str:
+
+def plain_unit(unit: str) -> str:
     unit = re.sub("[µμ]", "u", unit)
     return unit.lower() if unit.lower() in METRES | RADIANS else unit
 
@@ -38,7 +43,7 @@ def _patterns(given: Any) -> Any:
 
 
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns)]
-Unit = Annotated[str, Field(pattern=r"^[^()\[\]/\s]*$"), AfterValidator(_plain)]
+Unit = Annotated[str, Field(pattern=r"^[^()\[\]/\s]*$"), AfterValidator(plain_unit)]
 Profile = tuple[tuple[Real, Positive], ...]
 
 
@@ -86,7 +91,11 @@ class Selection:
         planes: list[Any] = list(self.plane.replace("auto", "x"))
         lines = {}
         for kind in ("monitors", "correctors"):
-            found = [(plane, *device) for plane in planes for device in twiss.devices(kind, plane).items()]
+            found = [
+                (plane, f"{name}:{plane}" if len(planes) > 1 else name, line)
+                for plane in planes
+                for name, line in twiss.devices(kind, plane).items()
+            ]
             whose = f"{kind} of {twiss.path} in plane {' or '.join(planes)}"
             found = [found[at] for at in self._chosen(kind, [name for _, name, _ in found], whose)]
             user_files.check_count(twiss.path, len(found), kind)
@@ -94,14 +103,9 @@ class Selection:
         parts = [self._plane(twiss, plane, lines["monitors"][plane], lines["correctors"][plane]) for plane in planes]
         twiss.doubt_kind(self.ring)
         if len(parts) > 1:
-            monitors, correctors = (
-                tuple(
-                    f"{name}:{plane}" for plane, part in zip(planes, parts, strict=True) for name in getattr(part, kind)
-                )
-                for kind in lines
-            )
-            values, lenses = block_diag(*(p.values for p in parts)), block_diag(*(p.lenses for p in parts))
-            parts = [Response(values, monitors, correctors, "mm", "mrad", lenses)]
+            x, y = parts
+            values, lenses = block_diag(x.values, y.values), block_diag(x.lenses, y.lenses)
+            parts = [Response(values, x.monitors + y.monitors, x.correctors + y.correctors, "mm", "mrad", lenses)]
         return self._converted(twiss.path, parts[0])
 
     def _plane(self, twiss: Twiss, plane: Plane, monitors: dict[str, int], correctors: dict[str, int]) -> Response:
@@ -132,7 +136,10 @@ class Selection:
         for kind, devices in ("monitors", monitors), ("correctors", correctors):
             user_files.check_count(path, len(devices), kind)
         if not self.transpose and re.match(r"correctors?\b", table.corner, re.IGNORECASE):
-            raise UsageError(f"The first column of {path} is headed {table.corner!r}, not monitor. Set transpose.")
+            raise UsageError(
+                f"The first column of {path} is headed {table.corner!r}. Set transpose if it names the correctors, "
+                "or else head it 'monitor'."
+            )
         rows = self._chosen("monitors", monitors, f"monitors of {path}")
         columns = self._chosen("correctors", correctors, f"correctors of {path}")
         if (blank := [row for row in rows if np.isnan(values[row]).all()]) and blank != rows:
@@ -140,10 +147,17 @@ class Selection:
             warnings.warn(f"{path} has no numbers for {dead}: left out as dead.", stacklevel=2)
             rows = [row for row in rows if row not in blank]
         response = Response(values, monitors, correctors, *_stated_units(table.corner)).part(rows, columns)
+        for kind in "monitors", "correctors":
+            for name in filter(NO_DEVICE.fullmatch, getattr(response, kind)):
+                raise UsageError(
+                    f"{name!r} among the {kind} of {path} seems to be a position or a summary of the others. "
+                    f"Delete it, or leave it out with {kind}='!{glob.escape(name)}'. If it is a device, rename it."
+                )
         for row, column in np.argwhere(~np.isfinite(response.values))[:1]:
             raise UsageError(
                 f"{path} has no finite number for monitor {response.monitors[row]} and corrector "
-                f"{response.correctors[column]}: it is empty, NaN or infinite. Fill it in, or list the monitor as dead."
+                f"{response.correctors[column]}: it is empty, NaN or infinite. Fill it in, list the monitor as dead, "
+                "or leave the corrector out."
             )
         return self._converted(path, response)
 
@@ -191,9 +205,9 @@ def read_table(path: Path, labelled: bool) -> Table:
 def _stated_units(corner: str) -> tuple[str, str]:
     """From "monitor (mm/A)" or "mm/A", but not from "monitor/corrector"."""
     found = STATED_UNITS.search(corner)
-    if not found or (found[0][0] not in "([" and _plain(found[1]) not in METRES):
+    if not found or (found[0][0] not in "([" and plain_unit(found[1]) not in METRES):
         return "", ""
-    return _plain(found[1].strip("?")), _plain(found[2].strip("?"))
+    return plain_unit(found[1].strip("?")), plain_unit(found[2].strip("?"))
 
 
 def _array(path: Path, content: bytes) -> Table:

@@ -8,11 +8,16 @@ from steersman.errors import UsageError
 
 
 def matching(option: str, patterns: Sequence[str], names: Sequence[str], kind: str) -> list[int]:
-    """The places of the `names` that are or match any of the shell `patterns`, in any case. Each must match some."""
+    """The places of the `names` that are or match any of the shell `patterns`, in any case. Each must match some.
+
+    A name that ends in :x or :y also goes by the rest of it, so that a pattern can mean one plane or both.
+    """
     found: set[int] = set()
+    spellings = [(name, re.sub(":[xy]$", "", name)) for name in names]
     for pattern in patterns:
         wanted = re.compile(fnmatch.translate(pattern), re.IGNORECASE)
-        places = [names.index(pattern)] if pattern in names else [at for at, n in enumerate(names) if wanted.match(n)]
+        places = [at for at, both in enumerate(spellings) if pattern in both]
+        places = places or [at for at, both in enumerate(spellings) if any(map(wanted.match, both))]
         if not places:
             raise UsageError(
                 f"{option}: {pattern!r} matches none of the {kind}, which are {listed(names)}. "

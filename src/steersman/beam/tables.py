@@ -17,8 +17,7 @@ NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)(e[-+−]?\d+)?|inf(inity)
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 QUOTED = re.compile(r'"[^"]*"')
 GAPS = {"", "nan", "-nan", "na", "n/a", "#n/a"}
-CORNER = re.compile(r"(monitors?|bpms?|correctors?|names?|index)\s*($|[(\[/\\])|$", re.IGNORECASE)
-SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|rms):?", re.IGNORECASE)
+CORNER = re.compile(r"(monitors?|bpms?|correctors?|names?|index)\s*($|[(\[/\\])", re.IGNORECASE)
 MONITOR = re.compile(r"monitors?\s*($|[(\[])", re.IGNORECASE)
 ACTIVE = ("=", "+", "-", "@", "#", "'")  # what a spreadsheet, or this reader, would not take as the start of a name
 
@@ -63,8 +62,6 @@ def parse_table(path: Path, text: str, labelled: bool | None = None) -> Table:
         labelled = _is_labelled(path, names, body)
     first = int(labelled and width > 1)
     values = _numbers(path, body, first, delimiter)
-    if first and SUMMARY.fullmatch(body[-1].cells[0]):
-        raise UsageError(f"Line {body[-1].line} of {path} seems to be a sum or mean of the others. Delete it.")
     down = _names(path, [(row.line, row.cells[0]) for row in body]) if first else ()
     across = _names(path, [(header.line, name) for name in names[first:]]) if header else ()
     return Table(values, down, across, names[0] if names and first else "")
@@ -87,10 +84,10 @@ def format_table(table: Table) -> str:
 def _rows(path: Path, text: str) -> tuple[list[Row], str]:
     """Those that are not empty or comments, without the columns that are empty throughout, and the delimiter."""
     lines = [line if not line.startswith("# ") else "" for line in re.split(r"\r\n|\r|\n", text)]
-    sample = [QUOTED.sub("0", line) for line in lines if re.search(r"\d", line)]
-    if len(sample) > MOST_DEVICES + 100:  # with room for titles
-        check_count(path, len(sample), "rows")
-    delimiter = next((mark for mark in "\t;," if 2 * sum(mark in line for line in sample) >= len(sample)), " ")
+    if len(filled := list(filter(re.compile(r"\w").search, lines))) > MOST_DEVICES + 100:  # with room for titles
+        check_count(path, len(filled), "rows")
+    sample = [QUOTED.sub("0", line) for line in filled if re.search(r"\d", line)]
+    delimiter = _delimiter(sample)
     if (widest := max((line.count(delimiter) for line in sample), default=0)) > 50 * MOST_DEVICES:
         check_count(path, widest + 1, "columns")
     spaced = (line.strip() if delimiter == " " else line for line in lines)
@@ -104,12 +101,21 @@ def _rows(path: Path, text: str) -> tuple[list[Row], str]:
     return [row for row in kept if any(row.cells)], delimiter
 
 
+def _delimiter(lines: Sequence[str]) -> str:
+    """The mark in half of the lines or, since titles may outnumber the rows, in those with half of the digits."""
+    for weights in [1] * len(lines), [sum(map(line.count, "0123456789")) for line in lines]:
+        for mark in "\t;,":
+            if 2 * sum(weight for weight, line in zip(weights, lines, strict=True) if mark in line) >= sum(weights):
+                return mark
+    return " "
+
+
 def _split(path: Path, rows: list[Row]) -> tuple[Row | None, list[Row], int]:
     """The header if there is one, the rows below it and their width. Titles are left out."""
     widths = Counter(row.width for row in rows if row.numeric)
     if not widths:
         raise UsageError(f"{path} holds no table of numbers. Give a MAD-X Twiss table, a CSV or a .npy file.")
-    width = max(widths, key=lambda each: (widths[each], each))
+    width = max(widths, key=lambda each: (widths[each] * each, each))  # that of the most cells
     check_count(path, width - 1, "columns")
     start = next(at for at, row in enumerate(rows) if row.numeric and row.width == width)
     # Rows that end in gaps are no narrower for that.
@@ -138,13 +144,21 @@ def _is_labelled(path: Path, names: Sequence[str], body: Sequence[Row]) -> bool:
     words = sum(not NUMBER.fullmatch(cell) and cell.lower() not in GAPS for cell in firsts)
     if 2 * words > len(firsts) or (names and CORNER.match(names[0])):
         return True
+    if names and not names[0]:
+        if all(map(str.isdigit, firsts)):
+            return True
+        raise UsageError(
+            f"The first column of {path} holds numbers, and the line above them has no name for it. If that line is a "
+            "title, delete it. Else name the column: 'monitor' if its numbers are names."
+        )
     _refuse_numbering(path, "The first column", firsts, body)
     return False
 
 
 def _refuse_numbering(path: Path, place: str, cells: Sequence[str], others: Sequence[Row]) -> None:
     whole = len(cells) > 1 and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
-    if whole and all(re.search(r"\d[.,]\d", " ".join(row.cells)) for row in others) and others:
+    # Not all rows: a monitor that is dead, or upstream of every corrector, has no decimals.
+    if whole and 2 * sum(bool(re.search(r"\d[.,]\d", " ".join(row.cells))) for row in others) > len(others):
         raise UsageError(
             f"{place} of {path} holds whole numbers ({', '.join(cells[:3])}), which may be names or values. For names, "
             "begin the table with a header whose first cell is 'monitor'. For values, write one with a decimal mark."

@@ -14,6 +14,7 @@ from steersman.beam.optics import Optics, Plane
 from steersman.errors import UsageError
 
 FIELD = re.compile(r'"[^"]*"|\S+')
+USED_HEADER = re.compile(r"@\s+(Q[12]|ALFA|ALPHA_C)\s+%l?[efd]", re.IGNORECASE)
 KEYWORDS = {
     "monitors": {"x": ("MONITOR", "HMONITOR"), "y": ("MONITOR", "VMONITOR")},
     "correctors": {"x": ("KICKER", "HKICKER"), "y": ("KICKER", "VKICKER")},
@@ -135,11 +136,17 @@ def parse_twiss(path: Path, text: str) -> Twiss:
                 f"Line {number} of {path}, which begins {line[:24].strip()}, has {len(fields)} fields for {width} "
                 "columns, so its values are shifted or cut off. Write the table again."
             )
+    head = {number: line for number, line in marked["@"].items() if USED_HEADER.match(line)}
+    for number, line in head.items():
+        try:
+            float(USED_HEADER.sub("", line))
+        except ValueError:
+            raise UsageError(f"Line {number} of {path} needs a number after {line.split()[1]}. Mend it.") from None
     # All columns are read as text, so that a faulty number is found later, with its line.
-    head = [line for line in marked["@"].values() if re.match(r"@\s+(Q[12]|ALFA|ALPHA_C)\s+%l?[efd]", line, re.I)]
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, "twiss.tfs")
-        plain.write_text("\n".join([*head, " ".join(["*", *names]), "$" + " %s" * width, *rows.values()]), "utf-8")
+        columns = [" ".join(["*", *names]), "$" + " %s" * width]
+        plain.write_text("\n".join([*head.values(), *columns, *rows.values()]), "utf-8")
         try:
             table = tfs.read(plain)
         except (ValueError, tfs.errors.TfsFormatError) as error:

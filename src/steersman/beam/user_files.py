@@ -1,6 +1,7 @@
 """Opening the files that describe a user's beamline, and the limits on their size."""
 
 import gzip
+import os
 import zlib
 from pathlib import Path
 
@@ -14,7 +15,7 @@ PICKLE_SUFFIXES = {".pkl", ".pcl", ".pickle"}
 def read_bytes(path: Path) -> bytes:
     """The content of a file, unzipped if it is gzipped."""
     try:
-        with path.open("rb") as file:
+        with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 (never raises)
             content = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MOST_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UsageError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
