@@ -28,7 +28,7 @@ def squared(error: Array) -> Array:
 
 def huber(error: Array, kappa: ScalarLike = 1.0) -> Array:
     """½ error² within ±κ and linear beyond, so that the gradient is the error clipped to ±κ."""
-    slope = stop_gradient(jnp.clip(error, -kappa, kappa))  # alg: huber
+    slope = stop_gradient(jnp.clip(error, jnp.negative(kappa), kappa))  # alg: huber
     return slope * (error - 0.5 * slope)  # alg: huber
 
 
