@@ -85,7 +85,10 @@ class APG(Simulating):
         if obs.ndim > 1:
             raise UsageError("apg cannot differentiate through pixels. Give it a task that is observed as a vector.")
         if 2 * self.goal_size > (size := obs.size // self.needs.frame_stack):
-            raise UsageError(f"goal_size cannot be {self.goal_size}: an observation has only {size} numbers.")
+            raise UsageError(
+                f"goal_size cannot be {self.goal_size}: an observation has only {size} numbers. "
+                "Set goal_size=0 if it holds no targets."
+            )
         inputs = self.inputs(obs)
         params = Actor(self.torso, self.actions.size).init(key, inputs)  # alg: init
         return State(self.optimizer.init(params), Moments.empty(inputs.shape))
