@@ -4,7 +4,6 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from steersman.agents.controllers import CONTROLLERS
 from steersman.errors import UsageError
 
 
@@ -22,6 +21,10 @@ class AgentEntry(NamedTuple):
 
 def _entry(source: str, family: str, summary: str, defaults: Mapping[str, Any] = {}, **fixed: Any) -> AgentEntry:
     return AgentEntry(f"steersman.agents.{source}", family, summary, fixed, defaults)
+
+
+def _controller(source: str, family: str, summary: str) -> AgentEntry:
+    return AgentEntry(f"steersman.control.{source}", family, summary)
 
 
 _RAINBOW = {"double": True, "dueling": True, "noisy": True, "prioritized": True, "n_step": 3, "priority_alpha": 0.5}
@@ -61,7 +64,12 @@ AGENTS: dict[str, AgentEntry] = {
     ),
     "spr": _entry("c51:C51", "atari-100k", "Rainbow that also learns to foresee its own features", _SPR),
     "soft-moe": _entry("dqn:DQN", "q-learning", "DQN with a soft mixture of experts", mixture="soft"),
-    **{name: AgentEntry(*entry) for name, entry in CONTROLLERS.items()},
+    "svd": _controller("svd:SVD", "correctors", "Inverts a given or measured response matrix"),
+    "response": _controller("response:Response", "correctors", "Fits the response matrix while it steers"),
+    "cobyla": _controller("cobyla:COBYLA", "correctors", "SciPy's search, afresh in every episode"),
+    "gp-mpc": _controller("gp_mpc:GPMPC", "planners", "Plans ahead in a Gaussian-process model"),
+    "ae-dyna": _controller("ae_dyna:AEDyna", "planners", "Trains SAC inside an ensemble of models"),
+    "apg": _controller("apg:APG", "apg", "Trains a policy by differentiating through a pure-JAX task"),
 }
 
 
