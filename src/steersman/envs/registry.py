@@ -79,12 +79,18 @@ def default_task(name: str) -> "Task":
 
 
 def make(name: str | Path, /, **options: Any) -> gymnasium.Env:
-    """A built-in task, a beamline's file or an Atari game as a Gymnasium environment: `make("awake", plane="y")`."""
+    """A Gymnasium environment, such as `make("awake", plane="y")`.
+
+    `name` is a built-in task, a beamline's file, an Atari game or a task of DeepMind Control.
+    """
     from steersman.envs.atari import is_atari, make_game
+    from steersman.envs.dmc import is_control, make_control
 
     name = str(name)
     if is_atari(name):
         return make_game(name, **options)
+    if is_control(name):
+        return make_control(name, **options)
 
     from steersman.envs.task_env import TaskEnv
     from steersman.options import configure
