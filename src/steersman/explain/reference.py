@@ -8,7 +8,7 @@ import re
 import textwrap
 from typing import Any, NamedTuple
 
-SUBMODULES = ("extend", "losses", "replay", "replay.samplers", "video", "dopamine")
+SUBMODULES = ("extend", "losses", "replay", "replay.samplers", "video", "dopamine", "machine", "export")
 MODULES = ("steersman", *(f"steersman.{name}" for name in SUBMODULES))
 
 
