@@ -36,6 +36,22 @@ def test_svd_measures_each_knob_up_and_down_and_then_corrects_in_one_shot():
     np.testing.assert_allclose(correction(agent), [-0.3, 0.2], atol=1e-5)
 
 
+@pytest.mark.parametrize(("moves", "probes"), [([[0, 0.1]] * 6, 1), ([[0.1, 0.2], [-0.1, 0.2]] * 3, 0)])
+def test_svd_probes_after_a_warm_start_only_while_a_direction_is_unmeasured(moves, probes, tmp_path):
+    lines = ["episode,valid,reward,terminated,truncated,action:H,action:V,observation:A,observation:B,observation:C"]
+    for move, orbit in zip([["", ""], *moves], np.cumsum([[0, 0], *moves], axis=0) @ SKEW.T, strict=True):
+        lines.append(",".join(map(str, [1, 1, 0, 0, 0, *move, *orbit])))
+    (log := tmp_path / "shots.csv").write_text("\n".join(lines))
+    agent = steersman.Agent("svd", line := Line(goal=0)).warm_start(log).learn(probes + 1)
+    np.testing.assert_allclose(line.settings, 0, atol=1e-4)
+    np.testing.assert_allclose(correction(agent), [-0.3, 0.2], atol=1e-4)
+
+
+def test_svd_ends_its_probes_though_a_guard_blocks_a_knob():
+    steersman.Agent("svd", line := Line(np.eye(3, 2), goal=0, guard=lambda action: action * [0, 1])).learn(5)
+    assert line.settings[1] == pytest.approx(0, abs=1e-5)
+
+
 def test_svd_drops_weak_directions_and_shrinks_a_long_step_as_a_whole():
     agent = steersman.Agent("svd", Line(), matrix=[[1, 0], [0, 0.01], [0, 0]], gain=0.5)
     np.testing.assert_allclose(correction(agent, [1, 1, 1]), [-0.5, 0], atol=1e-6)
@@ -142,6 +158,9 @@ def test_cobyla_gets_there_under_a_guard_and_through_predict():
         ("response", {"learning_rate": 0.1}, "Unknown response option"),
         ("response", {"num_envs": 2}, "num_envs must be 1"),
         ("svd", {"matrix": SKEW, "probe": 0.1}, "probe has no effect"),
+        ("svd", {"matrix": ""}, "names no file"),
+        ("gp-mpc", {"warmup_steps": 0, "probe": 0.1}, "probe has no effect"),
+        *((name, {"action_space": Box(-1, 3, (2,))}, "bounds of ± the largest step") for name in CORRECTORS),
         ("cobyla", {"action_space": Discrete(2)}, "needs continuous actions"),
         ("cobyla", {"observation_space": Box(0, 255, (8, 8), np.uint8)}, "not an image"),
     ],

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
 from steersman.agents.algorithm import Choice
-from steersman.control.controller import Controller
+from steersman.control.controller import Corrector
 from steersman.options import Count, Share, option
 from steersman.replay.feed import Clock, Report, Step
 from steersman.training.informed import Surroundings
@@ -21,7 +21,7 @@ NEAR = 0.1  # of a move: how close counts as there, and how little progress coun
 Moves = Float[Array, "shots knobs"]  # the actions that were applied in the episode under way
 
 
-class COBYLA(Controller):
+class COBYLA(Corrector):
     """Minimises the observation's RMS. The frame stack holds the episode so far, and the next move follows from it."""
 
     radius: Annotated[Share, Field(gt=0)] = option(0.5, "the first moves, on actions that span [−1, 1]")

@@ -4,6 +4,7 @@ from operator import itemgetter
 from typing import Any, Self
 
 import jax
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman.agents.optimizer import Optimizer
@@ -55,3 +56,16 @@ class Controller(Informed):
         if is_image(surroundings.observation_space):
             raise UsageError("This agent models a vector of readings, not an image. Reduce it to one, or use sac.")
         return self
+
+
+class Corrector(Controller):
+    """Steers the observation to 0, taking an action to be a change of the knobs. Rewards mean nothing to it."""
+
+    def inform(self, surroundings: Surroundings) -> Self:
+        box: Any = surroundings.action_space
+        if not np.allclose(box.low, -box.high, rtol=1e-6, atol=0):
+            raise UsageError(
+                "This agent takes an action to be a change of the knobs, so it needs bounds of ± the largest step, "
+                f"but they are {box}. Give the environment such actions, or use gp-mpc."
+            )
+        return super().inform(surroundings)

@@ -14,7 +14,7 @@ from steersman.control.controller import Controller
 from steersman.control.processes import Dynamics, Rewards, reward_misfit
 from steersman.control.shots import Shots
 from steersman.envs.spaces import LARGEST_BOUND, frame_bounds
-from steersman.options import Count, NonNegative, Share, Whole, option, sealed
+from steersman.options import NONZERO, Count, NonNegative, Share, Whole, option, sealed
 from steersman.replay.feed import Clock, Report, Step
 from steersman.training.informed import Surroundings
 
@@ -40,7 +40,7 @@ class GPMPC(Controller):
     optimism: NonNegative = option(1.0, "standard deviations that it adds to a reward while it learns")
     effort: NonNegative = option(0.03, "the cost of a full action, in standard deviations of the reward")
     warmup_steps: Whole = option(4, "first shots with random actions", traced=True)
-    probe: Share = option(0.5, "the size of those, on actions that span [−1, 1]")
+    probe: Share = option(0.5, "the size of those, on actions that span [−1, 1]", only_if={"warmup_steps": NONZERO})
     bounds: Any = None  # of the observation
 
     def inform(self, surroundings: Surroundings) -> Self:

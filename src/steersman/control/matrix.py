@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Scalar
 from pydantic import BeforeValidator
 
 from steersman.beam.matrices import read_matrix
-from steersman.control.controller import Controller
+from steersman.control.controller import Corrector
 from steersman.envs.spaces import blank_frame
 from steersman.envs.task import Devices
 from steersman.errors import UsageError
@@ -39,14 +39,16 @@ class Sums(NamedTuple):
         return jax.tree.map(lambda old, new: kept * old + new, self, new)  # alg: sums
 
 
-class MatrixController(Controller):
-    """Steers the observation to 0, taking an action a to change it by R·a. Rewards mean nothing to it."""
+class MatrixController(Corrector):
+    """Takes an action a to change the observation by R·a."""
 
     matrix: Matrix = option((), "R: a CSV or .npy file, or rows of each reading's change per unit of each action")
     given: Any = None  # that matrix per full action, or zeros
 
     def inform(self, surroundings: Surroundings) -> Self:
         informed = super().inform(surroundings)
+        if self.matrix == "":
+            raise UsageError("matrix names no file. Give one, or leave it out and the agent measures its own.")
         given = np.zeros((blank_frame(surroundings.observation_space).size, self.actions.size), np.float32)
         if self.matrix and not surroundings.restored:
             given[:] = _per_full_action(self.matrix, given.shape, surroundings)
@@ -64,7 +66,7 @@ def _per_full_action(matrix: Any, shape: tuple[int, ...], surroundings: Surround
     if not np.any(rows):
         raise UsageError("matrix holds only zeros. Leave it out, and the agent measures its own.")
     box: Any = surroundings.action_space
-    return np.array(rows) * np.ravel(box.high.astype(float) - box.low) / 2
+    return np.array(rows) * np.ravel(box.high)
 
 
 def _read(path: str, devices: Devices | None) -> np.ndarray:

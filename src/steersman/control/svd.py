@@ -3,7 +3,7 @@
 from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
 from steersman.agents.algorithm import Choice
@@ -12,11 +12,13 @@ from steersman.options import Real, Share, option
 from steersman.replay.feed import Clock, Report, Step, when
 
 UNMOVED = 1e-5  # a direction that the shots have moved less than this, in squares and against the most, is unmeasured
+WELL_MOVED = 1e-2  # if the shots of a warm start have moved every direction more than this, no probe is needed
 
 
 class State(NamedTuple):
     sums: Sums
     inverse: Float[Array, "knobs readings"]
+    probes_left: Scalar
 
 
 class SVD(MatrixController):
@@ -34,11 +36,9 @@ class SVD(MatrixController):
     def keeps_lessons(self) -> bool:
         return not self.matrix
 
-    def measuring(self, state: State) -> Array:
-        return state.sums.shots < (0 if self.matrix else 2 * self.actions.size)
-
     def init(self, key: PRNGKeyArray, obs: Array) -> State:
-        return State(Sums.empty(*self.given.shape), self.inverse(self.given))  # alg: init
+        probes = jnp.int32(0 if self.matrix else 2 * self.actions.size)
+        return State(Sums.empty(*self.given.shape), self.inverse(self.given), probes)  # alg: init
 
     def inverse(self, matrix: Array) -> Array:
         left, values, right = jnp.linalg.svd(matrix, full_matrices=False)  # alg: invert
@@ -48,15 +48,21 @@ class SVD(MatrixController):
         action = -self.gain * state.inverse @ obs  # alg: correct
         return action / jnp.maximum(1, jnp.abs(action).max())  # alg: limit
 
+    def next_probe(self, state: State) -> Array:
+        knob, back = jnp.divmod(2 * self.actions.size - state.probes_left, 2)  # alg: probe
+        return jnp.where(jnp.arange(self.actions.size) == knob, self.probe * (1 - 2 * back), 0)  # alg: probe
+
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: None, clock: Clock) -> Choice:
-        knob, back = jnp.divmod(state.sums.shots, 2)  # alg: probe
-        probe = jnp.where(jnp.arange(self.actions.size) == knob, self.probe * (1 - 2 * back), 0)  # alg: probe
-        return Choice(jnp.where(self.measuring(state), probe, self.exploit(state, obs)))
+        return Choice(jnp.where(state.probes_left > 0, self.next_probe(state), self.exploit(state, obs)))
 
     def update(self, state: State, key: PRNGKeyArray, shot: Step, clock: Clock) -> tuple[State, Report]:
         def measure(state: State) -> State:
             sums = state.sums.add(shot.action, shot.next_obs - shot.obs)  # alg: measure
             matrix = sums.ya @ jnp.linalg.pinv(sums.aa, rtol=UNMOVED, hermitian=True)  # alg: measure
-            return State(sums, self.inverse(matrix))
+            # The shots of a warm start are not the probes that were due, and may all go the same way.
+            sizes, moved = jnp.abs(shot.action), jnp.linalg.eigvalsh(sums.aa)
+            probed = sizes[jnp.abs(self.next_probe(state)).argmax()] == sizes.max()
+            enough = (sums.shots >= 2 * len(moved)) & (moved[0] > WELL_MOVED * moved[-1])
+            return State(sums, self.inverse(matrix), jnp.where(enough, 0, state.probes_left - probed))
 
-        return when(self.measuring(state), measure, state), Report(jnp.float32(0))
+        return when(state.probes_left > 0, measure, state), Report(jnp.float32(0))
