@@ -244,3 +244,17 @@ def test_python_refuses_an_agent_of_other_devices_too(tmp_path, line):
             with pytest.raises(UsageError, match="knobs in mrad, not A"):
                 use()
     assert line.writes == []
+
+
+def test_python_checks_a_log_as_the_command_does(tmp_path, line):
+    with writing(tmp_path, line, out="first") as env:
+        env.reset()
+        env.step([0.5, 0.5, -0.5])
+    log = tmp_path / "first/shots.csv"
+    agent = steersman.Agent("response", writing(tmp_path, line, {"knobs": {"unit": "A"}}))
+    with pytest.raises(UsageError, match=r"shots\.csv does not fit .* knobs in mrad, not A"):
+        agent.warm_start(log)
+    assert "warm_start" not in agent.summary()
+    (tmp_path / "first/machine.toml").unlink()
+    with pytest.warns(UserWarning, match="step and weight of .* are not checked"):
+        agent.warm_start(log)

@@ -91,6 +91,7 @@ def test_columns_are_matched_to_the_devices_by_name(log):
         ("-7,0,1,0,7", "-7,0,1,0,nan", "Line 9 of .* 'nan' under observation:X"),
         ("-7,0,1,0,7", "-7,0,1,2,7", "Line 9 of .* is not in Box"),
         ("-7,0,1,0,7", "-7,0", "Line 9 of .* has 5 cells, but the header has 8"),
+        ("c,2,1", "c,,1", "Line 9 of .* has nothing under episode"),
         ("c,2,1", "c,2,yes", "'yes' under valid"),
         (LOG[LOG.index("a,1") :], "", "holds no valid shot with an action"),
     ],
@@ -109,6 +110,13 @@ def test_another_agent_steers_and_its_shots_count():
     np.testing.assert_allclose(line.visited, alone.visited)
     assert agent.steps == 12 and agent.episodes["is_success"].any()
     batch = drawn(agent)
+    np.testing.assert_allclose(np.ravel(batch.next_obs - batch.obs), 2 * batch.action.ravel(), atol=1e-6)
+
+
+def test_an_empty_report_of_the_applied_action_leaves_that_of_the_agent_that_steers():
+    line = Line([[2.0]])
+    line.step = lambda action: (*Line.step(line, action)[:4], {"applied_action": None})
+    batch = drawn(small(line).warm_start("response", steps=12))
     np.testing.assert_allclose(np.ravel(batch.next_obs - batch.obs), 2 * batch.action.ravel(), atol=1e-6)
 
 

@@ -1,9 +1,6 @@
 """`steersman train`"""
 
-import datetime
-import itertools
 import json
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -14,6 +11,7 @@ from typer import Argument, Option
 
 from steersman.cli.assignments import gather
 from steersman.cli.display import show_summary
+from steersman.cli.folders import unused_run_folder
 from steersman.cli.optics import show_selection
 from steersman.envs.registry import names_file
 from steersman.errors import UsageError
@@ -77,7 +75,7 @@ def train(
     learner = Agent(name, source, seed=seed, preset=preset or run.get("preset"), **options)
     if names_file(env):
         _show_beamline(source.task)
-    out = out or _new_folder(f"{name}-{Path(env).name if names_file(env) else source.name}")
+    out = out or unused_run_folder(f"{name}-{Path(env).name if names_file(env) else source.name}")
     resume(learner, out)
     if learner.steps > steps:
         raise UsageError(f"{out} has {learner.steps} steps already, more than {steps}. Raise --steps to extend it.")
@@ -119,9 +117,3 @@ def _show_beamline(task: Any) -> None:
         f"threshold {task.threshold:g}{reading}, spread {task.spread:g}{knob}, trim {task.trim:g}{knob}",
         file=sys.stderr,
     )
-
-
-def _new_folder(label: str) -> Path:
-    stem = re.sub(r"[^\w.-]+", "-", f"{label}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
-    candidates = (Path("runs", f"{stem}-{count}" if count > 1 else stem) for count in itertools.count(1))
-    return next(path for path in candidates if not path.exists())

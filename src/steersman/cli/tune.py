@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from steersman.cli.assignments import gather
+from steersman.cli.folders import unused_run_folder
 from steersman.cli.panel import Panel, show_changes
-from steersman.cli.train import _new_folder
 from steersman.envs.registry import FILE_PRESET
 from steersman.errors import UsageError
 from steersman.machine import MachineEnv, Stopped
-from steersman.machine.fitting import check_log
 from steersman.machine.folder import Claim
 from steersman.machine.restoring import NOT_RESTORED
 
@@ -61,7 +60,7 @@ def tune(
     }
     for message in filter(mistakes.get, mistakes):
         raise UsageError(message)
-    out, panel = out or _new_folder(f"tune-{file.stem}"), Panel(live=write)
+    out, panel = out or unused_run_folder(f"tune-{file.stem}"), Panel(live=write)
     env = MachineEnv(
         file,
         out=out,
@@ -72,8 +71,6 @@ def tune(
         on_shot=panel.show_shot,
     )
     panel.description = env.description
-    if warm_start:
-        check_log(warm_start, env.description)
     tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
     if not (write or confirm):
         _dry_run(env, tuner, panel)

@@ -15,7 +15,7 @@ from pydantic import StrictBool
 from steersman.errors import UsageError
 from steersman.machine.description import Changes, read_description
 from steersman.machine.errors import Stopped
-from steersman.machine.fitting import check_devices, devices_of
+from steersman.machine.fitting import check_devices, check_log, devices_of
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.guard import limited
 from steersman.machine.link import Machine
@@ -153,6 +153,10 @@ class MachineEnv(gymnasium.Env):
     def check_policy(self, agent: "Agent") -> None:
         """Refuses an agent that was trained on other devices, or in another order or scale."""
         check_devices(agent._recipe.devices, self.description)
+
+    def check_log(self, log: Path | str) -> None:
+        """Refuses a shot log of another step, weight or unit, as the machine.toml beside it tells them."""
+        check_log(Path(log), self.description)
 
     def _open_shift(self) -> Shift:
         if self._block is None or self._shift is None:

@@ -45,8 +45,7 @@ def check_devices(trained: "Devices | None", description: Description) -> None:
 def check_log(log: Path, description: Description) -> None:
     """Refuses a log whose numbers stand for other moves or offsets. Its reader matches the devices by name."""
     if not (copy := log.parent / MACHINE).is_file():
-        if log.is_file():
-            warnings.warn(f"There is no {copy}, so the step and weight of {log} are not checked.", stacklevel=2)
+        warnings.warn(f"There is no {copy}, so the step and weight of {log} are not checked.", stacklevel=2)
         return
     then = read_description(copy)
     sides = (

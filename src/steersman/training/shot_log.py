@@ -65,6 +65,8 @@ def read_transitions(
     transitions, last = list[Transition](), None
     for row in rows:
         before, last = last, row if row.flag("valid") else None
+        if last and not row.cells["episode"]:
+            raise UsageError(f"{row.place} has nothing under episode. Name it in every row.")
         if before and last and before.cells["episode"] == row.cells["episode"] and any(map(row.cells.get, knobs)):
             action = row.numbers(knobs, action_space)
             try:

@@ -77,9 +77,14 @@ def _check_learns_from_others(agent: Agent) -> None:
 def _from_log(agent: Agent, path: Path, steps: int | None) -> None:
     _check_learns_from_others(agent)
     session, recipe = agent._session, agent._recipe
-    transitions = read_transitions(path, recipe.observation_space, recipe.action_space, recipe.devices)
+    source = recipe.source if recipe.source and recipe.source.made else None
+    devices = source.devices if source else recipe.devices
+    transitions = read_transitions(path, recipe.observation_space, recipe.action_space, devices)
+    if source and devices and hasattr(machine := source.env.unwrapped, "check_log"):
+        machine.check_log(path)
     if steps and steps > len(transitions):
         raise UsageError(f"{path} holds {len(transitions)} transitions, fewer than {steps}. Ask for all or fewer.")
+    agent._begin_learning()
     agent.abandon_episode()
     own_log, session.log = session.log, EpisodeLog(copies=1)
     try:
@@ -107,10 +112,12 @@ def _watch(agent: Agent, guide: Agent, steps: int) -> None:
                     observation, _ = env.reset(seed=session.take_seed(0))
                 agent.act(observation)
                 action = guide.act(observation)
-                observation, reward, terminated, truncated, info = env.step(action.copy())
-                answer = (float(reward), observation, terminated, truncated)
-                agent.observe(*answer, action=info.get("applied_action", action), info=info)
-                guide.observe(*answer, info=info)
+                answer = env.step(action.copy())
+                _, reward, *_ = session.read(answer)
+                observation, _, terminated, truncated, info = answer
+                applied = action if info.get("applied_action") is None else info["applied_action"]
+                agent.observe(reward, observation, terminated, truncated, action=applied, info=info)
+                guide.observe(reward, observation, terminated, truncated, info=info)
     finally:
         agent.abandon_episode()
         guide.abandon_episode()
