@@ -186,6 +186,8 @@ def shapes_of(name, env, **options):
         ("spr", "CartPole-v1", {"mixture": "top-k", "top_k": 3}, (16, 8)),
         ("dqn", "catch", {"mixture": "soft", "big_experts": True, "num_experts": 2}, (1, 2, 49)),
         ("ppo", "CartPole-v1", {"mixture": "soft", "_joint": "torso"}, (8, 8, 1)),
+        ("ppo", "catch", {"mixture": "soft", "big_experts": True, "_padding": "VALID"}, (1, 8, 9)),
+        ("naf2", "Pendulum-v1", {"mixture": "top-k", "hidden_sizes": [12, 5]}, (2, 4, 8)),
         ("sac", "Pendulum-v1", {"mixture": "soft", "num_experts": 4}, (16, 4, 4)),
     ],
 )
@@ -203,6 +205,8 @@ def test_a_mixture_goes_into_other_agents(name, env, options, router):
         ("iqn", "catch", {"mixture": "soft", "big_experts": True}, "do not go with iqn"),
         ("dqn", "catch", {"mixture": "soft", "balance_load": 1}, "no effect on dqn unless mixture='top-k'"),
         ("dqn", "catch", {"num_experts": 2}, "no effect"),
+        ("soft-moe", "catch", {"hidden_sizes": []}, "there is none. Set hidden_sizes"),
+        ("soft-moe", "CartPole-v1", {"network": nn.Dense(4)}, "there is none. Set hidden_sizes"),
     ],
 )
 def test_what_cannot_work_is_refused(name, env, options, message):

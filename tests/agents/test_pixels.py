@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from steersman import UsageError
 from steersman.envs.spaces import Actions
 from steersman.networks.distributions import Gaussian, Squashed
+from steersman.networks.encoders import NatureCNN
 from steersman.replay.feed import Batch, Clock
 from steersman.training import settings
 from steersman.training.compiling import compiled_hastily
@@ -42,6 +44,15 @@ def test_one_encoder_serves_both_critics_and_the_actor(network, features, narrow
     critic = state.critic.weights.shapes
     assert (critic.count((features, narrow)), critic.count((2, narrow + 3, 7))) == (1, 1)
     assert max(map(len, critic)) == 4  # the twins' kernels would have a fifth axis
+
+
+def test_convolutions_without_padding_refuse_an_image_of_which_nothing_would_be_left():
+    def features(*sides):
+        return jax.eval_shape(NatureCNN(padding="VALID").init_with_output, KEY, np.zeros((1, *sides, 1), np.float32))[0]
+
+    assert features(36, 36).shape == (1, 1, 1, 64)
+    with pytest.raises(UsageError, match="36 × 36 or more, but these are 40 × 35"):
+        features(40, 35)
 
 
 @pytest.mark.heavy

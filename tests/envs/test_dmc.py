@@ -1,6 +1,7 @@
 """DeepMind Control, against the suite's own environments."""
 
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,22 @@ def test_a_missing_extra_is_one_line_with_the_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "dm_control.suite", raising=False)
     with pytest.raises(steersman.UsageError, match=r'^This needs dm_control.suite\..*pip install "\.\[dmc\]"$'):
         steersman.Agent("sac", "dmc/cheetah-run")
+
+
+@pytest.mark.parametrize("kind", [AttributeError, ImportError, RuntimeError])
+def test_a_renderer_that_does_not_load_is_one_line_with_the_packages(kind, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    monkeypatch.setattr("steersman.envs.dmc.import_extra", mock.Mock(side_effect=kind("No EGL.")))
+    with pytest.raises(steersman.UsageError, match=r"^MuJoCo cannot draw with MUJOCO_GL='egl': No EGL\. .*libegl1.*$"):
+        make_control("dmc/cheetah-run")
+
+
+@pytest.mark.heavy
+def test_a_screen_that_does_not_open_is_one_line_too(suite, require, monkeypatch):
+    failing = mock.Mock(side_effect=require("mujoco").FatalError("gladLoadGL error"))
+    monkeypatch.setattr(suite.cartpole.Physics, "render", failing)
+    with pytest.raises(steersman.UsageError, match=r"^MuJoCo cannot draw .*gladLoadGL error\. .*libosmesa6.*$"):
+        make_control("dmc/cartpole-balance", pixels=True)
 
 
 @pytest.mark.heavy

@@ -97,10 +97,8 @@ class ControlEnv(gymnasium.Env, EzPickle):
             return np.array(
                 self._env.physics.render(side, side, self.preprocessing.camera, render_flag_overrides=flags)
             )
-        except RuntimeError as error:
-            raise UsageError(
-                f"MuJoCo cannot draw: {error} Without a screen, install Debian's libosmesa6, or set MUJOCO_GL=egl."
-            ) from error
+        except (RuntimeError, import_extra("mujoco", "dmc").FatalError) as error:
+            raise _cannot_draw(error) from error
 
 
 def make_control(name: str, /, render_mode: str | None = None, **options: Any) -> ControlEnv:
@@ -119,4 +117,14 @@ def _suite() -> Any:
     if sys.platform == "linux" and not {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         os.environ["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "off"
     os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")  # OSMesa's thread would end in a traceback at exit
-    return import_extra("dm_control.suite", "dmc")
+    try:
+        return import_extra("dm_control.suite", "dmc")
+    except (AttributeError, ImportError, RuntimeError) as error:  # PyOpenGL raises the first for a missing library
+        raise _cannot_draw(error) from error
+
+
+def _cannot_draw(error: Exception) -> UsageError:
+    return UsageError(
+        f"MuJoCo cannot draw with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')!r}: {str(error).rstrip('.')}. Without a "
+        "screen, install Debian's libosmesa6 and set MUJOCO_GL=osmesa, or libegl1 and set MUJOCO_GL=egl."
+    )

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from steersman.errors import UsageError
 from steersman.networks.convolution import convolve
 from steersman.networks.layers import XAVIER
 
 Conv = functools.partial(nn.Conv, conv_general_dilated=convolve)
 FeatureMap = Float[Array, "batch height width channels"]
+NATURE_FIELD = 36  # the side of the pixels behind one of the Nature network's features
 
 
 class NatureCNN(nn.Module):
@@ -24,6 +26,11 @@ class NatureCNN(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> FeatureMap:
+        if self.padding == "VALID" and min(x.shape[1:3]) < NATURE_FIELD:
+            raise UsageError(
+                f"The convolutions of PPO on Atari have no padding, and need images of {NATURE_FIELD} × {NATURE_FIELD} "
+                f"or more, but these are {x.shape[1]} × {x.shape[2]}. Enlarge them, or choose another network."
+            )
         for channels, size, stride in ((32 * self.width, 8, 4), (64 * self.width, 4, 2), (64 * self.width, 3, 1)):
             x = nn.relu(Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
         return x

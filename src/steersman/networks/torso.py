@@ -50,13 +50,15 @@ class Torso(Node):
                 f"A Fourier basis of order {self.fourier_order} on {size} inputs has more than "
                 f"{MOST_FOURIER_FEATURES:,} features. Lower fourier_order, or use network='mlp'."
             )
+        if self.experts.mixture != "none" and not self.hidden_sizes:  # `soft-moe` has one without being given it
+            raise UsageError("A mixture takes the place of the last hidden layer, but there is none. Set hidden_sizes.")
         self.experts.check()
         return self.replace(obs_axes=3 if image else 1)
 
     def __call__(self, obs: Array, layer: Layer) -> Array:
         x = obs.reshape(-1, *obs.shape[-self.obs_axes :])  # an encoder sees exactly one batch axis
         if self.experts.big_experts and self.network in CONVOLUTIONAL and len(self.hidden_sizes) == 1:
-            x = self._mixture(x, layer, self._encoded)
+            x = self._mixture(x, layer, self.replace(_padding="SAME")._encoded)  # their slots make small images
             return x.reshape(*obs.shape[: -self.obs_axes], -1)
         x = self._encoded(x)
         return self.hidden(x.reshape(*obs.shape[: -self.obs_axes], -1), layer, x.shape[1:] if x.ndim == 4 else (-1,))
