@@ -9,18 +9,29 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 import steersman
 from steersman.cli.assignments import gather
+from steersman.envs.catch import Catch
 from steersman.envs.source import Source
 from steersman.explain.chart import CURVES
 
 POINTS = 15
 
 
+class JoystickCatch(Catch):
+    """The paddle moves where the stick is pushed beyond a third, so a random policy does as it does in `catch`."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def step(self, key, state, action):
+        return super().step(key, state, 1 + (action[0] > 1 / 3).astype(int) - (action[0] < -1 / 3))
+
+
 class Case(NamedTuple):
     agent: str
-    env: str
+    env: str | Catch
     steps: int
     episodes: int  # of evaluation
     options: dict
@@ -40,6 +51,7 @@ PIXELS = {
     **{"batch_size": 32, "frame_stack": 2, "image_shift": 1, "warmup_steps": 375, "gamma": 0.8, "tau": 0.05},
     **{"env.pixels": True, "env.screen_size": 20, "env.shadows": False, "env.action_repeat": 8},
 }
+SAC_CATCH = {"network": "sac-ae", "share_encoder": True, "augment": True, "batch_size": 32, "warmup_steps": 200}
 CASES = {
     "der": Case("der", "catch", 3000, 200, CATCH),
     "otrainbow": Case("otrainbow", "catch", 3000, 200, CATCH | SOON),
@@ -48,6 +60,7 @@ CASES = {
     "spr": Case("spr", "catch", 3000, 200, CATCH | SHIFT),
     "soft-moe": Case("soft-moe", "catch", 3000, 200, MIXTURE),
     "top-k": Case("dqn", "catch", 3000, 200, MIXTURE | {"mixture": "top-k", "top_k": 2}),
+    "joystick": Case("sac", JoystickCatch(), 3000, 200, SMALL_SAC | SAC_CATCH | SHIFT | {"tau": 0.05}),
     "state": Case("sac", "dmc/cartpole-swingup", 6000, 5, SMALL_SAC | {"env.action_repeat": 8, "warmup_steps": 500}),
     "pixels": Case("sac", "dmc/finger-spin", 1875, 3, SMALL_SAC | PIXELS),
 }
@@ -84,7 +97,7 @@ def main():
         sets = [f"{option}={json.dumps(value)}" for option, value in case.options.items()] + given.set
         steps, (options, of_env, _) = given.steps or case.steps, gather(None, sets)
         for seed in given.seeds:
-            source = Source.named(case.env, of_env)
+            source = Source.named(case.env, of_env) if isinstance(case.env, str) else Source.of(case.env)
             agent = steersman.Agent(case.agent, source, seed=seed, **options).learn(steps)
             runs.append(curve_of(agent))
             scores.append(round(agent.evaluate(case.episodes)["return"], 2))
