@@ -60,6 +60,7 @@ CASES = {
     "spr": Case("spr", "catch", 3000, 200, CATCH | SHIFT),
     "soft-moe": Case("soft-moe", "catch", 3000, 200, MIXTURE),
     "top-k": Case("dqn", "catch", 3000, 200, MIXTURE | {"mixture": "top-k", "top_k": 2}),
+    "soft-iqn": Case("iqn", "catch", 3000, 200, MIXTURE | {"mixture": "soft"}),
     "joystick": Case("sac", JoystickCatch(), 3000, 200, SMALL_SAC | SAC_CATCH | SHIFT | {"tau": 0.05}),
     "state": Case("sac", "dmc/cartpole-swingup", 6000, 5, SMALL_SAC | {"env.action_repeat": 8, "warmup_steps": 500}),
     "pixels": Case("sac", "dmc/finger-spin", 1875, 3, SMALL_SAC | PIXELS),
