@@ -63,7 +63,7 @@ CASES = {
     "soft-iqn": Case("iqn", "catch", 3000, 200, MIXTURE | {"mixture": "soft"}),
     "joystick": Case("sac", JoystickCatch(), 3000, 200, SMALL_SAC | SAC_CATCH | SHIFT | {"tau": 0.05}),
     "state": Case("sac", "dmc/cartpole-swingup", 6000, 5, SMALL_SAC | {"env.action_repeat": 8, "warmup_steps": 500}),
-    "pixels": Case("sac", "dmc/finger-spin", 1875, 3, SMALL_SAC | PIXELS),
+    "pixels": Case("sac", "dmc/finger-spin", 5625, 3, SMALL_SAC | PIXELS),
 }
 
 

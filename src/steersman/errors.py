@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,9 +17,13 @@ class NonFiniteError(ArithmeticError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that is not among the `known` ones, pointing to the nearest of them."""
-    names = {candidate.lower(): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5):
-        return UsageError(f"Unknown {kind} {name!r}. Did you mean {names[nearest[0]]!r}?")
+    names, typed = {candidate.lower(): candidate for candidate in known}, str(name).lower()
+
+    def likeness(candidate: str) -> tuple[float, int]:
+        return difflib.SequenceMatcher(None, candidate, typed).ratio(), sum(map(operator.eq, candidate, typed))
+
+    if near := difflib.get_close_matches(typed, names, cutoff=0.5):
+        return UsageError(f"Unknown {kind} {name!r}. Did you mean {names[max(near, key=likeness)]!r}?")
     if not names:
         return UsageError(f"Unknown {kind} {name!r}: there are none to choose from.")
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names.values())}.")

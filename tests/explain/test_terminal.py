@@ -21,7 +21,7 @@ def explain(*arguments):
 
 
 def test_pseudocode_and_code_stand_side_by_side(course):
-    assert re.search(r"δ ← y − Q\(s, a; θ\) +agents/dqn.py  DQN.update", printed(course["dqn"]))
+    assert re.search(r"δ ← y − Q\(s, a; θ\) +agents/dqn.py  DQN.loss_on", printed(course["dqn"]))
 
 
 @pytest.mark.parametrize("width", [50, 80])

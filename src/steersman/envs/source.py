@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium import wrappers
 
 from steersman.envs.atari import AtariEnv, is_atari
-from steersman.envs.dmc import ControlEnv, is_control, make_control
+from steersman.envs.dmc import ControlEnv, is_control
 from steersman.envs.registry import FILE_PRESET, TASKS, default_task, is_task, make, names_file, steps_for_file
 from steersman.envs.task import Devices, Task, check_task
 from steersman.envs.task_env import TaskEnv
@@ -72,9 +72,7 @@ class Source:
     def named(cls, name: str, options: Mapping[str, Any], *, host: bool = False) -> Self:
         """Makes nothing yet, so that an agent loads where its environment's data or package is missing."""
         name = name.removeprefix("steersman/")
-        if is_control(name):
-            return cls(name, options, functools.partial(make_control, name, **options), by_name=True)
-        built_in = is_atari(name) or (is_task(name) and not (host and name in gymnasium.registry))
+        built_in = is_atari(name) or is_control(name) or (is_task(name) and not (host and name in gymnasium.registry))
         return cls(
             name, options, functools.partial(make if built_in else _gymnasium_make, name, **options), True, not built_in
         )
