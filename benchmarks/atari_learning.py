@@ -33,7 +33,7 @@ class Case(NamedTuple):
 CASES = {
     # The smaller replay only saves memory: so short a run never fills it.
     "breakout": Case(
-        "qr-dqn", "ALE/Breakout-v5", 100_000, {"warmup_steps": 1600, "anneal_steps": 10_000, "replay_capacity": 250_000}
+        "qr-dqn", "ALE/Breakout-v5", 125_000, {"warmup_steps": 1600, "anneal_steps": 10_000, "replay_capacity": 250_000}
     ),
     "pong": Case("qr-dqn", "ALE/Pong-v5", 1_000_000),
 }
