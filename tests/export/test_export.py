@@ -126,7 +126,7 @@ class Own(nn.Module):
         ("naf", VECTOR, {"mixture": "top-k", "num_experts": 3, "top_k": 2}),
         ("ppo", VECTOR, {"mixture": "simplicial", "num_experts": 2}),
         ("ppo", IMAGE, {"mixture": "soft", "num_experts": 2, "big_experts": True, "hidden_sizes": (8,)}),
-        ("svd", VECTOR, {"matrix": [[1, 0, 0], [2, 1, 0], [0, 3, 1], [1, 1, 9]]}),
+        ("svd", VECTOR, {"matrix": [[1, 0, 0], [2, 1, 0], [0, 3, 1], [1, 1, 9]], "action_space": Box(-2, 2, (3,))}),
         ("naf", Box(-9, 9, (2, 2)), {"action_space": Box(-1, 1, (1,))}),
     ],
     ids=[
