@@ -87,7 +87,7 @@ def test_without_javascript_functions_open_and_switches_switch(visit):
     assert "def of_action" not in row.inner_text() and "def update" not in row.inner_text()
     row.locator(".call > summary", has_text="of_action").click()
     row.locator(".origin summary").first.click()
-    assert "def of_action" in row.inner_text() and "def update" in row.inner_text()
+    assert "def of_action" in row.inner_text() and "def loss_on" in row.inner_text()
     for loop, other in (("host", "compiled"), ("compiled", "host")):
         page.check(f"#{loop}")
         text = page.locator(".rows").inner_text()
