@@ -130,7 +130,7 @@ def _tuner(
     else:
         assert name is not None
         settings.check_names(name, options)
-        agent = Agent(name, env, seed=seed, preset=settings.choose_preset(name, preset, FILE_PRESET), **options)
+        agent = Agent(name, env, seed=seed, preset=preset, **options)
     if log:
         agent.warm_start(log)
     return Tuner(agent, learns)

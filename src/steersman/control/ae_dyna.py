@@ -10,6 +10,7 @@ from pydantic import Field
 
 from steersman.agents import sac
 from steersman.agents.algorithm import Choice
+from steersman.agents.epsilon_greedy import uniform
 from steersman.agents.optimizer import Optimizer
 from steersman.control.controller import Controller
 from steersman.control.ensemble import Ensemble, Model
@@ -61,7 +62,7 @@ class AEDyna(Controller):
         return self.agent.exploit(state.learner, state.model.obs.standard(obs))
 
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: None, clock: Clock) -> Choice:
-        random = jax.random.uniform(key, (self.actions.size,), minval=-1)  # alg: warm-up
+        random = uniform(key, self.actions)  # alg: warm-up
         drawn = self.agent.act(state.learner, key, state.model.obs.standard(obs), None, clock).action  # alg: act
         return Choice(jnp.where(state.shots.total < self.warmup_steps, random, drawn))
 

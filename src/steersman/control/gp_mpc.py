@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
 from steersman.agents.algorithm import Choice
+from steersman.agents.epsilon_greedy import uniform
 from steersman.agents.optimizer import Optimizer, Trained
 from steersman.control.controller import Controller
 from steersman.control.processes import Dynamics, Rewards, reward_misfit
@@ -56,7 +57,7 @@ class GPMPC(Controller):
         return self.plan(state, jax.random.key(0), obs, optimism=None)
 
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: None, clock: Clock) -> Choice:
-        random = self.probe * jax.random.uniform(key, (self.actions.size,), minval=-1)  # alg: warm-up
+        random = self.probe * uniform(key, self.actions)  # alg: warm-up
         planned = self.plan(state, key, obs, self.optimism)
         return Choice(jnp.where(state.shots.total < self.warmup_steps, random, planned))
 
