@@ -6,6 +6,7 @@ import sys
 
 import flax.linen as nn
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gin_samples import SAMPLES, path_of
@@ -52,7 +53,8 @@ class Count:
 
 
 def weights(agent):
-    return np.array(agent._session.progress.policy.state[0].weights.vector)
+    arrays = jax.tree.leaves(agent._session.progress.policy.state[0].weights)
+    return np.concatenate([np.ravel(array) for array in arrays])
 
 
 def log_of(folder):

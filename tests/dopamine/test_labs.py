@@ -3,6 +3,7 @@
 import shutil
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gin_samples import LABS, path_of
@@ -150,7 +151,8 @@ def test_a_sample_file_trains_saves_and_resumes_exactly(sample, load, data, requ
     short += ["JaxDQNAgent.summary_writing_frequency = 4"] * (sample == "moes/dqn_cartpole_moe")
 
     def trained_weights(runner):
-        return np.array(runner.agent.agent._session.progress.policy.state[0].weights.vector)
+        arrays = jax.tree.leaves(runner.agent.agent._session.progress.policy.state[0].weights)
+        return np.concatenate([np.ravel(array) for array in arrays])
 
     load(path, *short)
     first = trained_weights(whole := create_either_runner(tmp_path, None))
