@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/methods.md: python -m benchmarks.methods STUDY_FOLDER FIGURE"""
+"""The tables and the figure that compare the methods: python -m benchmarks.methods STUDY_FOLDER FIGURE"""
 
 import sys
 from pathlib import Path
