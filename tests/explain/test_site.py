@@ -1,5 +1,7 @@
+import html
 import json
 import re
+import shlex
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
@@ -50,6 +52,12 @@ def test_every_page_but_a_presets_ends_with_its_agents_measured_curve(course, si
     assert [page.name for page in measured if not (CURVES / f"{page.curve}.json").exists()] == []
     for page in measured:
         assert f"<code>steersman train {page.agent} " in (site / f"{page.name}.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("path", sorted(CURVES.glob("*.json")), ids=lambda path: path.stem)
+def test_a_shell_splits_a_curves_command_into_flags_and_their_values(path):
+    words = shlex.split(read_chart(path).curve.command)[4:]  # after the agent and the task
+    assert set(words[::2]) <= {"--steps", "--seed", "--set"}
 
 
 def test_no_link_is_broken_and_nothing_loads_from_another_host(site):
@@ -125,6 +133,22 @@ def test_the_manual_keeps_its_links_and_images(tmp_path):
     (tmp_path / "docs/a b.png").unlink()
     with pytest.raises(UsageError, match=r"use\.md:3: The link a%20b\.png leads to no file"):
         read_manual(tmp_path)
+
+
+def test_a_block_of_code_keeps_its_lines_and_stays_text(tmp_path):
+    (tmp_path / "README.md").write_text("```python\n1\n'<b>'\n```\n```\n<b>\n```")
+    (readme,), _ = read_manual(tmp_path)
+    assert html.unescape(re.sub("<.*?>", "", readme.html)) == "1\n'<b>'\n\n<b>\n\n"
+    assert re.findall(r"<(\w+)", readme.html) == ["pre", "code", "span", "span", "pre", "code"]
+
+
+def test_the_chapters_are_in_the_order_of_the_readmes_table(tmp_path):
+    (tmp_path / "docs").mkdir()
+    for name in ("docs/a", "docs/b", "docs/c", "CONTRIBUTING"):
+        (tmp_path / f"{name}.md").write_text(f"# {name}")
+    (tmp_path / "README.md").write_text("# Toy\n\nSee [b](docs/b.md).\n\n[c](docs/c.md) [b](docs/b.md)")
+    titles = [chapter.title for chapter in read_manual(tmp_path)[0]]
+    assert titles == ["Toy", "docs/c", "docs/b", "docs/a", "CONTRIBUTING"]
 
 
 def test_a_chart_has_the_mean_and_range_of_the_values_that_exist(tmp_path):

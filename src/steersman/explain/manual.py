@@ -1,5 +1,6 @@
-"""The README and docs/*.md of a checkout as pages, with the files that they link to."""
+"""The README, CONTRIBUTING.md and docs/*.md of a checkout as pages, with the files that they link to."""
 
+import html
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -22,11 +23,12 @@ class Chapter(NamedTuple):
     html: Markup
 
 
-def coloured(code: str, language: str, *_: str) -> Markup:
+def coloured(code: str, language: str, *_: str) -> str:
+    """HTML, but not as `Markup`, which would escape the tags that the Markdown renderer adds around it."""
     try:
-        return Markup(highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True)))
+        return highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
     except ClassNotFound:
-        return Markup.escape(code)
+        return html.escape(code)
 
 
 def manual_markdown() -> MarkdownIt:
@@ -36,10 +38,7 @@ def manual_markdown() -> MarkdownIt:
 def read_manual(root: Path) -> tuple[list[Chapter], dict[str, bytes]]:
     """The chapters, and the other files that they need, by their address in the site."""
     root = root.resolve()
-    if not (root / "README.md").is_file():
-        raise UsageError(f"{root} has no README.md. Give --manual the root of a checkout, or leave it out.")
-    addresses = {root / "README.md": "manual.html"}
-    addresses |= {path: f"manual-{path.stem}.html" for path in sorted(root.glob("docs/*.md"))}
+    addresses = _addresses(root)
     parser, chapters, files = manual_markdown().use(anchors_plugin, max_level=4), [], {}
 
     def relinked(link: str, place: Place) -> str:
@@ -63,3 +62,13 @@ def read_manual(root: Path) -> tuple[list[Chapter], dict[str, bytes]]:
         title = tokens[1].content if tokens and tokens[0].tag == "h1" else path.stem
         chapters.append(Chapter(address, title, Markup(parser.renderer.render(tokens, parser.options, {}))))
     return chapters, files
+
+
+def _addresses(root: Path) -> dict[Path, str]:
+    """In the order of the README's last link to each, which is that of its table of pages. The unlinked come last."""
+    if not (readme := root / "README.md").is_file():
+        raise UsageError(f"{root} has no README.md. Give --manual the root of a checkout, or leave it out.")
+    text, pages = readme.read_text("utf-8"), [*sorted(root.glob("docs/*.md")), *root.glob("CONTRIBUTING.md")]
+    places = {page: text.rfind(f"]({page.relative_to(root).as_posix()})") for page in pages}
+    pages.sort(key=lambda page: (places[page] < 0, places[page]))
+    return {readme: "manual.html"} | {page: f"manual-{page.stem.lower()}.html" for page in pages}
