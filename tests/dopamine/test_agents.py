@@ -1,19 +1,21 @@
 """Our agents in the runners."""
 
+import json
 import signal
 import subprocess
 import sys
 
 import flax.linen as nn
 import gymnasium
-import jax
 import numpy as np
 import pytest
+from experiments import events_of, log_of, trained_weights
 from gin_samples import SAMPLES, path_of
 from toys import drawn
 
 import steersman
 from steersman import dopamine
+from steersman.cli import main
 from steersman.dopamine.factories import create_either_runner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has no effect|has retired|out of date)")
@@ -52,16 +54,6 @@ class Count:
         return np.full(4, self.count), self.count, self.count == self.last, {}
 
 
-def weights(agent):
-    arrays = jax.tree.leaves(agent._session.progress.policy.state[0].weights)
-    return np.concatenate([np.ravel(array) for array in arrays])
-
-
-def log_of(folder):
-    log = dopamine.load_statistics(folder / "logs", verbose=False)[0]
-    return [{key: values for key, values in part.items() if "per_second" not in key} for part in log.values()]
-
-
 def stored(agent):
     batch = drawn(agent)
     rows = zip(batch.obs[:, 0, 0], batch.reward, batch.discount, batch.next_obs[:, 0, 0], strict=True)
@@ -95,7 +87,7 @@ def test_a_seed_decides_the_run_whether_or_not_it_is_stopped_or_evaluated(load, 
     def run(name, *bindings):
         load(TINY, "Runner.num_iterations = 6", *bindings)
         (runner := dopamine.create_runner(tmp_path / name)).run_experiment()
-        return weights(runner.agent.agent)
+        return trained_weights(runner.agent.agent)
 
     run("cut", "Runner.num_iterations = 2")
     np.testing.assert_array_equal(run("cut"), whole := run("whole"))
@@ -107,11 +99,27 @@ def test_a_seed_decides_the_run_whether_or_not_it_is_stopped_or_evaluated(load, 
 
     saved = sorted((tmp_path / "cut" / "checkpoints").glob("agent.*"))
     assert [path.name for path in saved] == [f"agent.{number}.safetensors" for number in (2, 3, 4, 5)]
-    np.testing.assert_array_equal(weights(agent := steersman.load(saved[-1])), whole)
+    np.testing.assert_array_equal(trained_weights(agent := steersman.load(saved[-1])), whole)
     assert agent.evaluate(1)["return"] > 5
-    reader = require("tensorboard.backend.event_processing.event_accumulator")
-    losses = reader.EventAccumulator(str(tmp_path / "cut" / "metrics" / "tensorboard")).Reload().Scalars("Loss")
+    losses = events_of(tmp_path / "cut", require).Scalars("Loss")
     assert [event.step for event in losses] == list(range(16, agent.steps + 1, 8))
+
+
+@pytest.mark.heavy
+def test_an_agent_that_learnt_through_ppos_preprocessing_is_evaluated_on_raw_observations(load, tmp_path, capsys):
+    def run(name, iterations):
+        load(TINY, "create_gym_environment.use_ppo_preprocessing = True", f"Runner.num_iterations = {iterations}")
+        (runner := dopamine.create_runner(tmp_path / name)).run_experiment()
+        return runner.agent.agent
+
+    run("cut", 1)
+    np.testing.assert_array_equal(trained_weights(agent := run("cut", 2)), trained_weights(run("whole", 2)))
+    assert all(part["train_episode_returns"] == part["train_episode_lengths"] for part in log_of(tmp_path / "cut"))
+    assert drawn(agent).reward.min() < 0.9  # CartPole itself pays 1
+    capsys.readouterr()
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["evaluate", str(tmp_path / "cut"), "--episodes", "3", "--json"])
+    assert json.loads(capsys.readouterr().out)["evaluation"]["return"] == agent.evaluate(3)["return"]
 
 
 @pytest.mark.heavy
@@ -125,7 +133,7 @@ def test_a_network_of_the_users_own_trains_and_resumes(load, require, tmp_path):
     for total in (1, 2):
         load(TINY, "JaxDQNAgent.network = @Squares()", f"Runner.num_iterations = {total}")
         (runner := dopamine.create_runner(tmp_path)).run_experiment()
-    assert (len(log_of(tmp_path)), weights(runner.agent.agent).size) == (2, (4 + 1) * 3 + (3 + 1) * 2)
+    assert (len(log_of(tmp_path)), trained_weights(runner.agent.agent).size) == (2, (4 + 1) * 3 + (3 + 1) * 2)
 
 
 @pytest.mark.heavy
@@ -178,20 +186,19 @@ def test_a_sample_file_trains_evaluates_saves_and_resumes_exactly(sample, load, 
         [] if "ppo" in sample else [f"{runner}.max_steps_per_episode = 5" for runner in ("Runner", "ContinuousRunner")]
     )
     load(path, *SHORT, *caps)
-    first = weights((whole := create_either_runner(tmp_path, None)).agent.agent)
+    first = trained_weights((whole := create_either_runner(tmp_path, None)).agent.agent)
     whole.run_experiment()
-    log, last = log_of(tmp_path), weights(whole.agent.agent)
+    log, last = log_of(tmp_path), trained_weights(whole.agent.agent)
     assert np.isfinite(last).all()
     assert not np.array_equal(first, last)
     assert ("eval_average_return" in log[1]) == bool(SAMPLES[sample]["runner.evaluation_steps"])
 
     load(path, *SHORT, *caps, "get_latest_checkpoint_number.override_number = 0")
     (resumed := create_either_runner(tmp_path, None)).run_experiment()
-    np.testing.assert_array_equal(weights(resumed.agent.agent), last)
+    np.testing.assert_array_equal(trained_weights(resumed.agent.agent), last)
     assert log_of(tmp_path) == log
     if sample in LOSSES:
-        reader = require("tensorboard.backend.event_processing.event_accumulator")
-        tags = reader.EventAccumulator(str(tmp_path / "metrics" / "tensorboard")).Reload().Tags()["scalars"]
+        tags = events_of(tmp_path, require).Tags()["scalars"]
         assert {tag for tag in tags if not tag.startswith(("Train/", "Eval/"))} == LOSSES[sample]
 
     agent, environment = resumed.agent, resumed.environment

@@ -145,6 +145,25 @@ def test_a_fourier_network_takes_the_bounds_of_its_task_or_else_of_the_environme
     assert (settings["observation_scaling"], settings["observation_high"]) == ("bounds", ())
 
 
+@pytest.mark.parametrize(
+    ("bindings", "agent", "expected"),
+    [
+        ([PONG, "JaxDQNAgent.stack_size = 1"], "jax_dqn", {"frame_stack": 4, "clip_rewards": True}),
+        ([PENDULUM], "sac", {"observation_scaling": "each", "scale_rewards": False, "environment.scale_rewards": True}),
+        ([PENDULUM], "ppo", {"observation_scaling": "each", "scale_rewards": True, "environment.scale_rewards": None}),
+        (
+            [CARTPOLE, "DQNAgent.network = @CartpoleDQNNetwork"],
+            "dqn",
+            {"observation_scaling": "bounds", "environment.use_ppo_preprocessing": True},
+        ),
+    ],
+)
+def test_an_agent_takes_over_as_much_of_ppos_preprocessing_as_it_can(bindings, agent, expected, resolve):
+    asked = [f"create_{kind}_environment.use_ppo_preprocessing = True" for kind in ("atari", "gym")]
+    settings, expected = resolve(*bindings, *asked, agent=agent), {"environment.use_ppo_preprocessing": None} | expected
+    assert {name: settings.get(name) for name in expected} == expected
+
+
 def test_includes_macros_blocks_and_both_spellings(resolve, tmp_path):
     (tmp_path / "configs").mkdir()
     (base := tmp_path / "configs" / "base.gin").write_text(

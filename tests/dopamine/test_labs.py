@@ -3,9 +3,9 @@
 import shutil
 
 import gymnasium
-import jax
 import numpy as np
 import pytest
+from experiments import events_of, log_of, trained_weights
 from gin_samples import LABS, path_of
 from toys import weights
 
@@ -126,6 +126,12 @@ def test_training_stops_on_the_count_and_its_game_goes_on_after_evaluation_and_a
         run("other", 1, 1, type("Squash", (Pong,), {}))
 
 
+def test_evaluation_shows_the_agent_the_same_frames_as_training(load, resolve, tmp_path):
+    load(PONG, "create_atari_environment.use_ppo_preprocessing = True")
+    runner = create_either_runner(tmp_path, "DER")
+    assert runner._examiner._environment.observation_space == runner.agent.agent.observation_space
+
+
 SUBSEQUENCES = "PrioritizedJaxSubsequenceParallelEnvReplayBuffer"
 SHORT = [
     "JaxDQNAgent.min_replay_history = 2\nSACAgent.min_replay_history = 2",
@@ -150,28 +156,22 @@ def test_a_sample_file_trains_saves_and_resumes_exactly(sample, load, data, requ
     short = [*SHORT, *["ReplayBuffer.max_capacity = 64"] * ("\nReplayBuffer.max_capacity" in path.read_text())]
     short += ["JaxDQNAgent.summary_writing_frequency = 4"] * (sample == "moes/dqn_cartpole_moe")
 
-    def trained_weights(runner):
-        arrays = jax.tree.leaves(runner.agent.agent._session.progress.policy.state[0].weights)
-        return np.concatenate([np.ravel(array) for array in arrays])
-
     load(path, *short)
-    first = trained_weights(whole := create_either_runner(tmp_path, None))
+    first = trained_weights((whole := create_either_runner(tmp_path, None)).agent.agent)
     whole.run_experiment()
-    last = trained_weights(whole)
+    last = trained_weights(whole.agent.agent)
     assert np.isfinite(last).all()
     assert not np.array_equal(first, last)
 
     load(path, *short, "get_latest_checkpoint_number.override_number = 0")
     (resumed := create_either_runner(tmp_path, None)).run_experiment()
-    np.testing.assert_array_equal(trained_weights(resumed), last)
-    log = dopamine.load_statistics(tmp_path / "logs", verbose=False)[0]
-    assert ("eval_average_return" in log["iteration_1"]) == ("runner.num_eval_episodes" in LABS[sample])
+    np.testing.assert_array_equal(trained_weights(resumed.agent.agent), last)
+    assert ("eval_average_return" in log_of(tmp_path)[1]) == ("runner.num_eval_episodes" in LABS[sample])
     if sample.startswith("cale/"):
         counts = np.load(tmp_path / "checkpoints" / "action_distributions_1.npy")
         assert (counts.shape, counts.sum()) == ((18,), 4)
     if sample == "moes/dqn_cartpole_moe":
-        reader = require("tensorboard.backend.event_processing.event_accumulator")
-        events = reader.EventAccumulator(str(tmp_path / "metrics" / "tensorboard")).Reload()
+        events = events_of(tmp_path, require)
         assert sum(events.Scalars(f"Stats/selected_expert{e}")[0].value for e in range(4)) == pytest.approx(16)
         assert {"CombinedLoss", "TDLoss", "Stats/dormant_percentage"} < set(events.Tags()["scalars"])
     shutil.rmtree(tmp_path / "checkpoints")  # or pytest would keep gigabytes of them

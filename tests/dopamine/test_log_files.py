@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from steersman import UsageError
-from steersman.dopamine import logs
-from steersman.dopamine.baselines import baselines_figure, plot_over_baselines
+from steersman.dopamine import load_baselines, logs, plot_over_baselines
+from steersman.dopamine.baselines import baselines_figure
 from steersman.training.collectors import plain_pickle
 
 RETURNS = "train_episode_returns"
@@ -25,9 +25,11 @@ EPISODES = "episode,step,length,return\n1,10,10,1.0\n2,30,20,2.0\n3,1000,970,6.0
 def experiment(base_dir, returns, lengths=(100, 50)):
     """A base_dir whose iteration i has two episodes with a mean return of `returns[i]`."""
     log = {}
+    (base_dir / "logs").mkdir(parents=True)
     for iteration, mean in enumerate(returns):
         log[f"iteration_{iteration}"] = {RETURNS: [mean - 1, mean + 1], "train_episode_lengths": list(lengths)}
-        logs.write_log(base_dir / "logs", "log", iteration, log)
+        if iteration >= len(returns) - 4:  # Dopamine deletes the others
+            (base_dir / "logs" / f"log_{iteration}").write_bytes(pickle.dumps(log))
     return base_dir
 
 
@@ -43,9 +45,8 @@ def loaded(content):
         return plain_pickle.read(Path(folder, "log"))
 
 
-def test_the_newest_four_logs_stay_and_are_ordered_by_number(tmp_path):
+def test_logs_are_ordered_by_number_and_a_deleted_one_is_read_from_a_later_one(tmp_path):
     folder = experiment(tmp_path, range(12)) / "logs"
-    assert {path.name for path in folder.iterdir()} == {"log_8", "log_9", "log_10", "log_11"}
     (folder / "log_99.bak").touch()
     assert logs.get_latest_iteration(str(folder)) == logs.get_latest_iteration(tmp_path) == 11
     assert logs.get_latest_file(folder) == str(folder / "log_11")
@@ -142,15 +143,15 @@ def test_baselines_come_from_json_and_from_plain_pickles(tmp_path):
     frame, path = pd.DataFrame({"iteration": [0, 1], RETURNS: [2.0, 3.0]}), tmp_path / "c51/MsPacman.pkl"
     frame.to_pickle(path)
     with pytest.raises(UsageError, match="could run code") as refusal:
-        logs.load_baselines(tmp_path)
+        load_baselines(tmp_path)
     exec(str(refusal.value).rpartition(": ")[2].rstrip("."), {"pandas": pd, "path": path})  # the fix that it names
-    ((game, table),) = logs.load_baselines(tmp_path).items()
+    ((game, table),) = load_baselines(tmp_path).items()
     assert (game, list(table)) == ("MsPacman", ["iteration", RETURNS, "agent"])
     assert table.to_numpy().tolist() == [[0, 1, "DQN (Impala)"], [0, 2, "c51"], [1, 3, "c51"]]
 
 
 def test_the_published_baselines_give_the_published_means(data):
-    tables = logs.load_baselines(data("dopamine/baselines"))
+    tables = load_baselines(data("dopamine/baselines"))
     means = {game: table.groupby(["agent", "iteration"])[RETURNS].mean() for game, table in tables.items()}
     assert means["Pong"]["DQN", 1] == pytest.approx(-19.1, abs=0.05)
     assert means["HalfCheetah"]["SAC", 100] == pytest.approx(5470, abs=0.5)

@@ -10,6 +10,7 @@ from unittest import mock
 import gymnasium
 import numpy as np
 import pytest
+from experiments import events_of, log_of
 
 from steersman import NonFiniteError, UsageError, dopamine
 from steersman.dopamine import (
@@ -19,7 +20,6 @@ from steersman.dopamine import (
     StatisticsInstance,
     TrainRunner,
     create_gym_environment,
-    load_statistics,
 )
 from steersman.training.collectors.dispatch import REGISTERED
 
@@ -91,11 +91,6 @@ def run(folder, agent=Gambler, environment=cartpole, runner=Runner, **settings):
     return made
 
 
-def log_of(folder):
-    log = load_statistics(folder / "logs", verbose=False)[0]
-    return [{key: values for key, values in part.items() if "per_second" not in key} for part in log.values()]
-
-
 def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -154,6 +149,10 @@ def scaled_pendulum():
     return create_gym_environment("Pendulum", "v1", use_ppo_preprocessing=True)
 
 
+def normalized_by_the_user():
+    return gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+
+
 SPANNING = {"runner": TrainRunner, "max_steps_per_episode": None}
 
 
@@ -162,6 +161,7 @@ SPANNING = {"runner": TrainRunner, "max_steps_per_episode": None}
     [
         {},
         {"environment": lambda: gymnasium.make("CartPole-v1"), **SPANNING},
+        {"environment": normalized_by_the_user},
         {"environment": scaled_pendulum, "training_steps": 75, **SPANNING},
     ],
 )
@@ -300,8 +300,7 @@ def test_an_agents_own_numbers_reach_tensorboard_and_own_collectors_and_outlive_
     load("CollectorDispatcher.collectors = ('csv', 'tensorboard', 'mine')")
     run(tmp_path, Reporter, num_iterations=2)
     run(tmp_path, Reporter)
-    reader = require("tensorboard.backend.event_processing.event_accumulator")
-    events = reader.EventAccumulator(str(tmp_path / "metrics" / "tensorboard")).Reload()
+    events = events_of(tmp_path, require)
     assert [event.step for event in events.Scalars("Steps")] == got != []
     returns = [part["train_average_return"][0] for part in log_of(tmp_path)]
     assert [event.value for event in events.Scalars("Train/AverageReturns")] == pytest.approx(returns)
@@ -365,6 +364,8 @@ def test_python_wins_over_gin_and_its_mistakes_are_named(load, tmp_path):
     ]:
         with pytest.raises(UsageError, match=message):
             Runner(tmp_path, *arguments, **settings)
+    with pytest.warns(UserWarning, match="use_legacy_gym has no effect"):
+        create_gym_environment("CartPole", use_legacy_gym=True)
     with pytest.raises(UsageError, match="gin_files must be a list"):
         dopamine.load_gin_configs("dqn.gin", [])
     with pytest.raises(NonFiniteError, match="reward at step 1"):

@@ -13,7 +13,7 @@ from toys import assert_same_run
 
 import steersman
 from steersman import UsageError
-from steersman.envs.atari import for_evaluation, make_atari
+from steersman.envs.atari import for_evaluation
 from steersman.envs.source import Source
 from steersman.options import settings_of
 from steersman.training import settings
@@ -28,6 +28,10 @@ NOOP, FIRE = 0, 1
 def ale(require):
     require("cv2")
     return require("ale_py")
+
+
+def make_atari(game, **options):
+    return steersman.make(f"ALE/{game}-v5", **options)
 
 
 def play(env, seed, actions):

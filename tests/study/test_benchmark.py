@@ -10,7 +10,8 @@ from gymnasium.spaces import Box, Discrete
 
 from steersman import UsageError
 from steersman.cli import main
-from steersman.envs.atari import AtariEnv, human_normalized
+from steersman.dopamine import human_normalized
+from steersman.envs.atari import AtariEnv
 from steersman.envs.atari_scores import reference_scores
 from steersman.study.statistics import stratified_estimate
 from steersman.study.study_file import read_study

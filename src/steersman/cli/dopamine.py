@@ -31,6 +31,7 @@ def dopamine(
 
     load_gin_configs(gin_files or (), gin_bindings or ())
 
+    from steersman.dopamine.config import Arguments
     from steersman.dopamine.factories import create_either_runner
 
     runner = create_either_runner(base_dir, agent)
@@ -43,6 +44,7 @@ def dopamine(
     try:
         runner.run_experiment()
     except (KeyboardInterrupt, SystemExit):
-        without = "" if runner._override is None else " without override_number"
+        went_back = Arguments("get_latest_checkpoint_number")["override_number"] is not None
+        without = " without override_number" if went_back else ""
         print(f"Stopped. Repeat the command{without} to go on from the last checkpoint.", file=sys.stderr)
         raise

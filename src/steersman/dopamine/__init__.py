@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from steersman.dopamine.adapter import AgentAdapter
     from steersman.dopamine.atari_100k import DataEfficientAtariRunner
+    from steersman.dopamine.baseline_files import load_baselines
+    from steersman.dopamine.baselines import plot_over_baselines
     from steersman.dopamine.checkpointer import Checkpointer, get_latest_checkpoint_number
     from steersman.dopamine.environments import (
         create_atari_environment,
@@ -23,12 +25,12 @@ if TYPE_CHECKING:
     from steersman.dopamine.logs import (
         get_latest_file,
         get_latest_iteration,
-        load_baselines,
         load_statistics,
         read_experiment,
         summarize_data,
     )
     from steersman.dopamine.runner import ContinuousRunner, ContinuousTrainRunner, Runner, TrainRunner
+    from steersman.envs.atari_scores import human_normalized
     from steersman.training.collectors import Collector, StatisticsInstance, add_collector
 
 __all__ = [
@@ -52,9 +54,11 @@ __all__ = [
     "get_latest_checkpoint_number",
     "get_latest_file",
     "get_latest_iteration",
+    "human_normalized",
     "load_baselines",
     "load_gin_configs",
     "load_statistics",
+    "plot_over_baselines",
     "read_experiment",
     "register_agent",
     "summarize_data",
@@ -62,8 +66,8 @@ __all__ = [
 
 # Searched in this order and imported on first use, so that reading logs does not wait for JAX.
 _HOMES = (
-    *("training.collectors", "dopamine.logs", "dopamine.loading", "dopamine.environments"),
-    *("dopamine.checkpointer", "dopamine.factories"),
+    *("envs.atari_scores", "training.collectors", "dopamine.logs", "dopamine.baseline_files", "dopamine.loading"),
+    *("dopamine.environments", "dopamine.checkpointer", "dopamine.factories", "dopamine.baselines"),
 )
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from steersman.dopamine.adapter import AgentAdapter
 from steersman.dopamine.config import Arguments
-from steersman.dopamine.environments import Environment
-from steersman.dopamine.phases import Player, innermost
+from steersman.dopamine.env_adapter import Environment, innermost
+from steersman.dopamine.phases import Player
 from steersman.dopamine.records import Statistics
 from steersman.dopamine.runner import Runner
 from steersman.envs.atari import AtariEnv
@@ -37,7 +37,10 @@ class DataEfficientAtariRunner(Runner):
         if self._game and not reference_scores(self._game):
             raise given.error("log_normalized_scores", f"{self._game} has no human score to normalise by.")
         rules = given["max_steps_per_episode"], given["clip_rewards"]
-        self._examiner = Player(self.agent, self._new_environment(given), *rules, whole_episodes=True)
+        second = self._new_environment(given)
+        if isinstance(second, Environment) and second.ppo and not second.rewrapped:
+            second.preprocess(self.environment.ppo)  # the agent may have taken some of it over
+        self._examiner = Player(self.agent, second, *rules, whole_episodes=True)
         return Player(self.agent, self.environment, *rules, whole_episodes=False)
 
     def _iterate(self, iteration: int) -> Statistics:

@@ -30,40 +30,18 @@ class Checkpointer:
     def __init__(self, base_directory: Path | str, checkpoint_file_prefix: str | None = None, **settings: Any) -> None:
         prefix = {} if checkpoint_file_prefix is None else {"checkpoint_file_prefix": checkpoint_file_prefix}
         given = Arguments("Checkpointer", {**prefix, **settings})
-        self.folder, self._prefix = Path(base_directory), f"{given['checkpoint_file_prefix']}."
+        self._folder, self._prefix = Path(base_directory), f"{given['checkpoint_file_prefix']}."
         self._frequency, self._duration = given["checkpoint_frequency"], given["checkpoint_duration"]
         self._keep_every = given["keep_every"]
 
-    def numbers(self) -> list[int]:
-        """Those of the complete checkpoints, from the oldest."""
-        return list(numbered(self.folder, SENTINEL))
-
-    def _drop_after(self, number: int) -> None:
-        """Gives up the later checkpoints, as a run that goes back to `number` must."""
-        for later in reversed(self.numbers()):
-            if later > number:
-                (self.folder / f"{SENTINEL}{later}").unlink()
-
-    def is_due(self, iteration_number: int) -> bool:
-        return iteration_number % self._frequency == 0
-
-    def save_checkpoint(self, iteration_number: int, data: Any, *, force: bool = False) -> None:
-        """Saves `data`, or its `to_state_dict()`, if the number is due.
-
-        `force` saves it in any case, and deletes any later checkpoints, which are otherwise a reason to refuse.
-        """
+    def save_checkpoint(self, iteration_number: int, data: Any) -> None:
+        """Saves `data`, or its `to_state_dict()`, if the number is a multiple of `checkpoint_frequency`."""
         number = checked("iteration_number", iteration_number, Whole)
-        if not (force or self.is_due(number)):
+        if number % self._frequency:
             return
-        if not force and (latest := max(self.numbers(), default=number)) > number:
-            raise UsageError(f"{self.folder} is at checkpoint {latest}. Go on from there, or choose another folder.")
-        states.write(self._path(number), data.to_state_dict() if hasattr(data, "to_state_dict") else data)
-        write_text(self.folder / f"{SENTINEL}{number}", "done")
-        so_far = [held for held in self.numbers() if held <= number]
-        kept = {*so_far[-self._duration :], *(n for n in so_far if self._keep_every and n % self._keep_every == 0)}
-        for files in (numbered(self.folder, SENTINEL), numbered(self.folder, self._prefix, SUFFIX)):
-            for stale in files.keys() - kept:
-                files[stale].unlink()
+        if (latest := max(self._numbers(), default=number)) > number:
+            raise UsageError(f"{self._folder} is at checkpoint {latest}. Go on from there, or choose another folder.")
+        self._write(number, data.to_state_dict() if hasattr(data, "to_state_dict") else data)
 
     def load_checkpoint(self, iteration_number: int, into: Any = None) -> Any:
         """The saved data, or None if there is no such checkpoint. It also goes to `into.from_state_dict`."""
@@ -72,12 +50,25 @@ class Checkpointer:
             if path.with_suffix("").exists():
                 raise UsageError(f"{path.with_suffix('')} is a pickle of Dopamine's own, which is not loaded here.")
             if into is not None:
-                raise UsageError(f"There is no {path}. The checkpoints there are {self.numbers()}.")
+                raise UsageError(f"There is no {path}. The checkpoints there are {self._numbers()}.")
             return None
         data = states.read(path)
         if into is not None:
             into.from_state_dict(data)
         return data
 
+    def _numbers(self) -> list[int]:
+        """Those of the complete checkpoints, from the oldest."""
+        return list(numbered(self._folder, SENTINEL))
+
+    def _write(self, number: int, data: Any) -> None:
+        states.write(self._path(number), data)
+        write_text(self._folder / f"{SENTINEL}{number}", "done")
+        held = self._numbers()
+        kept = {*held[-self._duration :], *(n for n in held if self._keep_every and n % self._keep_every == 0)}
+        for files in (numbered(self._folder, SENTINEL), numbered(self._folder, self._prefix, SUFFIX)):
+            for stale in files.keys() - kept:
+                files[stale].unlink()
+
     def _path(self, number: int) -> Path:
-        return self.folder / f"{self._prefix}{number}{SUFFIX}"
+        return self._folder / f"{self._prefix}{number}{SUFFIX}"

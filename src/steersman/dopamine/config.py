@@ -66,6 +66,10 @@ class Arguments:
         """The binding that decides `parameter`. This does not count as reading it."""
         return None if parameter in self._given else self._config.bindings.get((self._owner(parameter), parameter))
 
+    def in_python(self, parameter: str) -> Any:
+        """The value that was given for `parameter`, or None."""
+        return self._given.get(parameter)
+
     def is_set(self, parameter: str) -> bool:
         return parameter in self._given or self.binding(parameter) is not None
 

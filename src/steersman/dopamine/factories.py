@@ -1,5 +1,6 @@
 """Agents and runners by name, as the gin files choose them."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from steersman.dopamine.adapter import AgentAdapter, CountingAdapter
 from steersman.dopamine.atari_100k import DataEfficientAtariRunner
 from steersman.dopamine.catalog.labs import few_steps_agent
 from steersman.dopamine.config import Arguments, Config
-from steersman.dopamine.environments import LIMIT, PPO_FRAMES, Environment, older_versions_allowed
+from steersman.dopamine.env_adapter import Environment, innermost
+from steersman.dopamine.environments import older_versions_allowed
 from steersman.dopamine.gin_files import Binding
-from steersman.dopamine.phases import innermost
+from steersman.dopamine.ppo_preprocessing import shared_out
 from steersman.dopamine.runner import ContinuousRunner, ContinuousTrainRunner, Runner, TrainRunner, make_agent
 from steersman.dopamine.translation import KINDS, Kind, kind_of, traced_back, translate
 from steersman.envs.atari import AtariEnv
@@ -22,15 +24,14 @@ from steersman.errors import UsageError, unknown
 from steersman.training.agent import Agent
 
 REGISTERED: dict[str, Callable[..., Any]] = {}
-PPO_SCALING = {"observation_scaling": "each", "scale_rewards": True, "_return_spread": True, "_reward_limit": LIMIT}
 
 
 def register_agent(name: str, create_agent_fn: Callable[..., Any]) -> None:
     """Lets gin files choose an agent of your own, as `create_agent.agent_name`. The function is as for `Runner`."""
-    if name in KINDS:
-        raise UsageError(f"{name!r} is one of Dopamine's agents. Choose another name.")
     if not isinstance(name, str) or not callable(create_agent_fn):
         raise UsageError(f"register_agent takes a name and a function, but got {name!r} and {create_agent_fn!r}.")
+    if name in KINDS:
+        raise UsageError(f"{name!r} is one of Dopamine's agents. Choose another name.")
     REGISTERED[name] = create_agent_fn
 
 
@@ -90,41 +91,42 @@ def _agent(factory: Arguments, environment: Any, summary_writer: Any) -> Any:
         return make_agent(REGISTERED[name], environment, summary_writer)
     if not (kind := kind_of(name)):
         raise factory.error("agent_name", unknown("agent", name, [*KINDS, *REGISTERED]))
-    given, agent = Arguments(kind.configurable), _translated(name, kind, environment)
+    given = Arguments(kind.configurable)
+    game: Any = getattr(innermost(environment), "raw", None)
+    if (counts := given.get("log_action_distributions")) and not isinstance(game, AtariEnv):
+        raise given.error("log_action_distributions", "Only the actions of an Atari game can be counted.")
+    agent = _translated(name, kind, environment)
     settings: dict[str, Any] = {"epsilon_eval": None if agent._recipe.agent == "ppo" else 0.0}
     if "epsilon_eval" in given and given.get("exploration_strategy") != "standard":
         settings["epsilon_eval"] = given["epsilon_eval"]
     if summary_writer is not None:
         settings |= {key: given[key] for key in ("summary_writing_frequency", "collector_allowlist")}
-    adapter = AgentAdapter(agent, **settings)
-    if given.get("log_action_distributions"):
-        game = getattr(innermost(environment), "raw", None)
-        if not isinstance(game, AtariEnv):
-            raise given.error("log_action_distributions", "Only the actions of an Atari game can be counted.")
-        adapter = CountingAdapter(agent, game.preprocessing.threshold, **settings)
+    adapter_of = functools.partial(CountingAdapter, threshold=game.preprocessing.threshold) if counts else AgentAdapter
+    adapter = adapter_of(agent, **settings)
     adapter.eval_mode = given["eval_mode"]
     return adapter
 
 
 def _translated(name: str, kind: Kind, environment: Any) -> Agent:
     ours = isinstance(environment, Environment)
-    # PPO does its preprocessing itself, so that it is saved with the agent.
-    if preprocesses := name == "ppo" and ours and environment.environment is environment.preprocessed:
-        environment.environment, environment.preprocessed = environment.raw, None
-    spaces: dict[str, Any] = {role: _space(environment, role) for role in ("observation_space", "action_space")}
-    algorithm, options = translate(kind, *spaces.values())
-    if preprocesses and isinstance(environment.raw, AtariEnv):
-        options |= {"frame_stack": PPO_FRAMES * options["frame_stack"], "clip_rewards": True}
-    elif preprocesses:
-        options |= PPO_SCALING
+    preprocessed = ours and environment.ppo and not environment.rewrapped
+    algorithm, options = translate(kind, *_spaces(environment.raw if preprocessed else environment).values())
+    if preprocessed:
+        options, left_to_wrappers = shared_out(environment.raw, algorithm, options)
+        environment.preprocess(left_to_wrappers)
+    where = _spaces(environment)
     if ours and environment.remade:  # so that a saved agent knows where to be evaluated
-        spaces = {"env": Source.named(**environment.remade, host=True)}
+        where = {"env": Source.named(**environment.remade, host=True)}
     seed = Arguments(kind.configurable)["seed"] or 0
     try:
         with older_versions_allowed():
-            return Agent(algorithm, seed=seed, preset="default", loop="host", **spaces, **options)
+            return Agent(algorithm, seed=seed, preset="default", loop="host", **where, **options)
     except UsageError as error:
         raise traced_back(error, name) from None
+
+
+def _spaces(environment: Any) -> dict[str, Any]:
+    return {role: _space(environment, role) for role in ("observation_space", "action_space")}
 
 
 def _space(environment: Any, role: str) -> Space:

@@ -16,18 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steersman.dopamine.baseline_files import load_baselines
 from steersman.errors import UsageError, unknown
 from steersman.training.collectors import plain_pickle
-
-__all__ = [
-    "get_latest_file",
-    "get_latest_iteration",
-    "load_baselines",
-    "load_statistics",
-    "read_experiment",
-    "summarize_data",
-]
 
 Log = dict[str, dict[str, list[Any]]]  # {"iteration_0": {statistic: [values]}, ...}
 
@@ -46,16 +36,6 @@ USUAL = [
     for phase in ("train", "eval")
     for name in ("episode_returns", "episode_lengths", "average_return")
 ]
-
-
-def write_log(logs_folder: Path | str, prefix: str, iteration: int, data: Mapping[str, Any], kept: int = 4) -> None:
-    """Writes `<prefix>_<iteration>`, and deletes all but the newest `kept` files up to it."""
-    folder = Path(logs_folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    plain_pickle.write(folder / f"{prefix}_{iteration}", data)
-    earlier = [path for number, path in plain_pickle.numbered(folder, f"{prefix}_").items() if number < iteration]
-    for stale in earlier[::-1][max(kept - 1, 0) :]:
-        stale.unlink()
 
 
 def get_latest_file(path: Path | str) -> str | None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from steersman.dopamine.environments import RAW_REWARD, Environment
+from steersman.dopamine.env_adapter import Environment, innermost
+from steersman.dopamine.ppo_preprocessing import RAW_REWARD
 from steersman.errors import NonFiniteError, UsageError
 
 STAR = inspect.Parameter.VAR_POSITIONAL  # the kinds before it can be given by position
@@ -67,7 +68,7 @@ class Player:
             warnings.warn(
                 "The environment cannot be put back into the episode under way. Learning goes on from a new one, so "
                 "the run may differ from an unbroken one.",
-                stacklevel=4,
+                stacklevel=3,
             )
         if keeper:
             keeper.from_state_dict(state["environment"])
@@ -93,13 +94,3 @@ class Player:
         """With as much as the agent's method takes."""
         last = {"observation": observation} if self._takes_observation else {}
         self._agent.end_episode(*((reward, terminal) if self._takes_terminal else (reward,)), **last)
-
-
-def innermost(environment: Any) -> Any:
-    """Our `Environment` inside a user's wrappers, if it is there."""
-    inner = environment
-    for _ in range(32):  # deep enough, and no circle of wrappers can hold it up
-        if inner is None or isinstance(inner, Environment):
-            break
-        inner = getattr(inner, "environment", getattr(inner, "env", None))
-    return inner if isinstance(inner, Environment) else environment

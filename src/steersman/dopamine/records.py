@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from steersman.dopamine.config import Arguments
-from steersman.dopamine.logs import write_log
 from steersman.errors import UsageError
-from steersman.training.collectors import Collectors, StatisticsInstance, find_collectors
+from steersman.training.collectors import Collectors, StatisticsInstance, find_collectors, plain_pickle
 from steersman.training.collectors.dispatch import BUILT_IN
-from steersman.training.collectors.plain_pickle import numbered
 
 Statistics = dict[str, list[Any]]
 TAGS = {
@@ -39,7 +37,7 @@ class Records:
     @contextlib.contextmanager
     def opened(self, resume_after: int) -> Iterator[None]:
         """Drops what was recorded after that iteration, since it is about to be run again."""
-        logs = numbered(self._base_dir / "logs", f"{self._prefix}_") if self._prefix else {}
+        logs = self._log_files()
         for number in logs.keys() - range(resume_after + 1):
             logs[number].unlink()
         settings: dict[str, Any] = {"resume_after": resume_after, "console_file": self._console_file}
@@ -58,7 +56,10 @@ class Records:
         self._collectors.flush()
         self.log[f"iteration_{iteration}"] = statistics
         if self._prefix and (last or iteration % self._every == 0):
-            write_log(self._base_dir / "logs", self._prefix, iteration, self.log, self._kept)
+            (self._base_dir / "logs").mkdir(exist_ok=True)
+            plain_pickle.write(self._base_dir / "logs" / f"{self._prefix}_{iteration}", self.log)
+            for stale in list(self._log_files().values())[: -self._kept]:
+                stale.unlink()
 
     def write(self, statistics: Sequence[StatisticsInstance], collector_allowlist: Collection[str] = ()) -> None:
         """Takes an agent's own numbers, which count steps. Of the built-in collectors, only TensorBoard keeps those."""
@@ -71,3 +72,6 @@ class Records:
             self._collectors.write_by_step(statistics)
         if statistics and (own := [name for name in allowed or self._names if name not in BUILT_IN]):
             self._collectors.write(statistics, own)
+
+    def _log_files(self) -> dict[int, Path]:
+        return plain_pickle.numbered(self._base_dir / "logs", f"{self._prefix}_") if self._prefix else {}

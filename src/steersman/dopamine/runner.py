@@ -10,13 +10,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from steersman.dopamine import adapter
-from steersman.dopamine import base_dir as folder
-from steersman.dopamine.checkpointer import Checkpointer
+from steersman.dopamine.adapter import AgentAdapter
+from steersman.dopamine.base_dir import check_holds, claimed
 from steersman.dopamine.config import Arguments, Config
-from steersman.dopamine.environments import FACTORIES, Environment
-from steersman.dopamine.phases import Player, innermost
+from steersman.dopamine.env_adapter import Environment, innermost, name_of
+from steersman.dopamine.environments import FACTORIES
+from steersman.dopamine.phases import Player
 from steersman.dopamine.records import Records, Statistics
+from steersman.dopamine.resuming import RunnerCheckpoints
 from steersman.errors import UsageError
 from steersman.training.signals import deferred_signals
 
@@ -61,52 +62,54 @@ class Runner:
         self.base_dir = Path(base_dir).expanduser()
         self._plan = {name: given[name] for name in (*DECISIVE, *["evaluation_steps"] * self._evaluates)}
         self._plan["keep_every"] = Arguments("Checkpointer")["keep_every"]
-        if f"{self._plan['checkpoint_file_prefix']}." == adapter.PREFIX:
-            raise given.error("checkpoint_file_prefix", "The prefix 'agent' is that of saved agents. Choose another.")
         self._shows_episodes = given["fine_grained_print_to_console"] and sys.stdout.isatty()
         self._records = Records(self.base_dir, given)
-        self._checkpointer = Checkpointer(self.base_dir / "checkpoints", self._plan["checkpoint_file_prefix"])
-        self._override = Arguments("get_latest_checkpoint_number")["override_number"]
+        self._checkpoints = RunnerCheckpoints(self.base_dir, given)
         self._own_bindings = Config.current.own
         self.environment = self._new_environment(given)
         self.agent = make_agent(create_agent_fn, self.environment, str(self.base_dir))
         self._player = self._new_player(given)
-        folder.check_holds(self.base_dir, self.settings)
+        check_holds(self.base_dir, self.settings)
         Config.current.report_unused()
 
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
         """What decides the experiment. A `base_dir` is resumed only with the same, but for `num_iterations`."""
-        inner, ours = innermost(self.environment), isinstance(self.agent, adapter.AgentAdapter)
-        described = inner.description if isinstance(inner, Environment) else {}
-        environment = {"name": described.get("name") or _name(inner), **described.get("options", {})}
+        inner, ours = innermost(self.environment), isinstance(self.agent, AgentAdapter)
+        environment = inner.settings if isinstance(inner, Environment) else {"name": name_of(inner)}
         if inner is not self.environment:
             environment["wrapper"] = type(self.environment).__name__
-        if isinstance(inner, Environment) and inner.preprocessed is not None:
-            environment["use_ppo_preprocessing"] = True
         agent = self.agent.settings if ours else {"name": type(self.agent).__name__}
-        return {"runner": self._plan, "environment": environment, "agent": agent, "own": self._own_bindings}
+        return {"runner": dict(self._plan), "environment": environment, "agent": agent, "own": self._own_bindings}
 
     def run_experiment(self) -> None:
         """Runs the iterations that `base_dir` does not hold yet. A stop loses only those since the last checkpoint."""
         remade = self.environment.remade if isinstance(self.environment, Environment) else {}
         total = self._plan["num_iterations"]
-        with folder.claimed(self.base_dir, self.settings, remade):
-            latest = max(self._checkpointer.numbers(), default=-1) if self._override is None else self._override
+        with claimed(self.base_dir, self.settings, remade):
+            latest = self._checkpoints.start()
+            finished = latest + 1 >= total
             if latest >= 0:
-                self._resume(latest, finished=latest + 1 >= total)
-            if latest + 1 >= total:
+                state = self._checkpoints.restore(latest, self.agent, to_learn=not finished)
+                self._player.from_state_dict(state["player"])
+                self._records.log = state["logs"]
+                news = "is finished, with" if finished else "goes on after"
+                print(f"{self.base_dir} {news} {latest + 1} iterations.", file=sys.stderr)
+            if finished:
                 return
-            self._checkpointer._drop_after(latest)
+            self._checkpoints.drop_after(latest)
             with self._records.opened(resume_after=latest):
                 if hasattr(self.agent, "set_collector_dispatcher"):
                     self.agent.set_collector_dispatcher(self._records)
                 for iteration in range(latest + 1, total):
-                    statistics = self._iterate(iteration)
-                    with deferred_signals():
-                        self._records.add(iteration, statistics, last=iteration + 1 == total)
-                        if iteration + 1 == total or self._checkpointer.is_due(iteration):
-                            self._save(iteration)
+                    self._record(iteration, self._iterate(iteration), last=iteration + 1 == total)
+
+    def _record(self, iteration: int, statistics: Statistics, *, last: bool) -> None:
+        with deferred_signals():
+            self._records.add(iteration, statistics, last=last)
+            if last or self._checkpoints.is_due(iteration):
+                state = {"player": self._player.to_state_dict(), "logs": self._records.log}
+                self._checkpoints.save(iteration, self.agent, state)
 
     def _new_environment(self, given: Arguments) -> Any:
         factory = given["create_environment_fn"]
@@ -155,37 +158,6 @@ class Runner:
             statistics["average_steps_per_second"] = [self._player.steps / (time.perf_counter() - began + 1e-9)]
         return {f"{phase}_{name}": values for name, values in statistics.items()}
 
-    def _save(self, iteration: int) -> None:
-        place, bundle = self._checkpointer.folder, getattr(self.agent, "bundle_and_checkpoint", lambda *_: None)
-        adapter.tidy(place)  # the blocks of a checkpoint that was deleted may be damaged, and must not be used again
-        state = {
-            "agent": bundle(str(place), iteration),
-            "player": self._player.to_state_dict(),
-            "logs": self._records.log,
-        }
-        self._checkpointer.save_checkpoint(iteration, state, force=True)
-        adapter.tidy(place)
-
-    def _resume(self, iteration: int, finished: bool) -> None:
-        place = self._checkpointer.folder
-        if iteration not in (held := self._checkpointer.numbers()):
-            raise UsageError(f"{place} has no checkpoint {iteration}, only {held}.")
-        if not (state := self._checkpointer.load_checkpoint(iteration)):
-            sentinel = place / f"{folder.SENTINEL}{iteration}"
-            raise UsageError(f"Checkpoint {iteration} is incomplete. Delete {sentinel} to go back to the one before.")
-        if state["agent"] is None or not hasattr(self.agent, "unbundle"):
-            if not finished:
-                raise UsageError(
-                    f"{self.base_dir} holds {iteration + 1} iterations, but their agent cannot go on: that takes "
-                    "bundle_and_checkpoint, which returns its state, and unbundle. Choose another base_dir."
-                )
-        elif self.agent.unbundle(str(place), iteration, state["agent"]) is False:
-            raise UsageError(f"The agent could not unbundle checkpoint {iteration} in {place}. Nothing has changed.")
-        self._player.from_state_dict(state["player"])
-        self._records.log = state["logs"]
-        news = "is finished, with" if finished else "goes on after"
-        print(f"{self.base_dir} {news} {iteration + 1} iterations.", file=sys.stderr)
-
 
 class TrainRunner(Runner):
     """A `Runner` that does not evaluate."""
@@ -218,8 +190,3 @@ def make_agent(factory: Callable[..., Any], environment: Any, summary_writer: An
     return factory(
         *session, environment, **({"summary_writer": summary_writer} if "summary_writer" in parameters else {})
     )
-
-
-def _name(environment: Any) -> str:
-    core = environment.raw.unwrapped if isinstance(environment, Environment) else environment
-    return getattr(getattr(core, "spec", None), "id", type(core).__name__)

@@ -13,12 +13,9 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.utils import EzPickle
 from pydantic import Field
 
-from steersman.envs.atari_scores import human_normalized
 from steersman.envs.joystick import event_of, joystick_space
 from steersman.errors import UsageError, import_extra, unknown
 from steersman.options import NONZERO, Count, Share, Whole, checked, configure, option
-
-__all__ = ["human_normalized", "make_atari"]
 
 STICKINESS = 0.25
 MOST_NO_OPS = 30
@@ -180,30 +177,6 @@ def for_evaluation(env: gymnasium.Env) -> gymnasium.Env:
     """`env` as a deterministic policy should meet it: nudged if it is a game, and else as it is."""
     game = env.unwrapped
     return Nudged(env) if isinstance(game, AtariEnv) and game.preprocessing.eval_epsilon else env
-
-
-def make_atari(
-    game: str,
-    *,
-    sticky_actions: bool = True,
-    terminal_on_life_loss: bool = False,
-    ppo: bool = False,
-    frame_skip: int = 4,
-    screen_size: int = 84,
-    max_episode_steps: int | None = 27_000,
-    render_mode: str | None = None,
-) -> gymnasium.Env:
-    """`steersman.make` for a `game` such as "Pong" or "ALE/Pong-v5". With `ppo`, a lost life is always terminal."""
-    options = {
-        "sticky_actions": sticky_actions,
-        "ppo": ppo,
-        "frame_skip": frame_skip,
-        "screen_size": screen_size,
-        "max_episode_steps": max_episode_steps,
-        **({} if ppo else {"terminal_on_life_loss": terminal_on_life_loss}),
-    }
-    name = game if is_atari(checked("game", game, str)) else f"ALE/{game}-v5"
-    return make_game(name, render_mode=render_mode, **options)
 
 
 def make_game(name: str, /, render_mode: str | None = None, **options: Any) -> AtariEnv:

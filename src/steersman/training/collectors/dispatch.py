@@ -25,10 +25,10 @@ REGISTERED: dict[str, Constructor] = {}
 
 def add_collector(name: str, constructor: Constructor) -> None:
     """Makes a `Collector` available under `name`. Each run calls `constructor(base_dir)`, with its folder."""
-    if name in BUILT_IN:
-        raise UsageError(f"{name!r} is a built-in collector. Choose another name.")
     if not isinstance(name, str) or not callable(constructor):
         raise UsageError(f"add_collector takes a name and a Collector's class, but got {name!r} and {constructor!r}.")
+    if name in BUILT_IN:
+        raise UsageError(f"{name!r} is a built-in collector. Choose another name.")
     REGISTERED[name] = constructor
 
 
