@@ -79,6 +79,7 @@ def test_the_host_loop_takes_the_same_updates_whatever_the_copies():
         ("CartPole-v1", {}, "needs continuous actions"),
         ("fel", {"goal_size": 3}, "has only 4 numbers"),
         ("fel", {"objective": "log-rms"}, "needs a task that reports"),
+        ("fel", {"rollout_steps": 1, "gamma": 0.5}, "gamma has no effect"),
         ("fel", {"rms_floor": 1}, "has no effect"),
         ("fel", {"scale_rewards": True}, "Unknown apg option"),
     ],

@@ -160,6 +160,7 @@ def test_cobyla_gets_there_under_a_guard_and_through_predict():
         ("svd", {"matrix": SKEW, "probe": 0.1}, "probe has no effect"),
         ("svd", {"matrix": ""}, "names no file"),
         ("gp-mpc", {"warmup_steps": 0, "probe": 0.1}, "probe has no effect"),
+        ("gp-mpc", {"lookahead": 1, "gamma": 0.9}, "gamma has no effect on gp-mpc unless lookahead=2 or more"),
         *((name, {"action_space": Box(-1, 3, (2,))}, "bounds of ± the largest step") for name in CORRECTORS),
         ("cobyla", {"action_space": Discrete(2)}, "needs continuous actions"),
         ("cobyla", {"observation_space": Box(0, 255, (8, 8), np.uint8)}, "not an image"),
@@ -169,6 +170,18 @@ def test_mistakes_are_refused(name, options, message):
     spaces = {"observation_space": Line().observation_space, "action_space": Line().action_space}
     with pytest.raises(UsageError, match=message):
         steersman.Agent(name, **spaces | options)
+
+
+@pytest.mark.parametrize("name", CORRECTORS)
+def test_a_task_that_shows_no_signed_error_is_refused(name):
+    for task in "ares", "fel", "fel-drifting":
+        with pytest.raises(UsageError, match=r"needs errors of either sign.*observe='error'"):
+            steersman.Agent(name, task)
+
+
+def test_ares_can_show_the_signed_error():
+    agent = steersman.Agent("svd", steersman.make("ares", observe="error"), matrix=100 * np.eye(4, 5))
+    np.testing.assert_allclose(correction(agent, [50, 0, -20, 0]), [-0.5, 0, 0.2, 0, 0], atol=1e-6)
 
 
 def test_a_file_is_matched_to_the_devices_by_name_and_unit_and_is_not_needed_again(tmp_path):

@@ -68,7 +68,9 @@ class Ares(Task):
 
     @property
     def observation_space(self) -> Box:
-        return Box(-np.inf, np.inf, (13 if self.observe == "all" else 4,))
+        low = np.full(13 if self.observe == "all" else 4, -np.inf, np.float32)
+        low[10::2] = 0  # the target's sizes
+        return Box(low, np.inf)
 
     @property
     def action_space(self) -> Box:

@@ -11,6 +11,7 @@ from steersman.agents.algorithm import Choice
 from steersman.agents.ddpg import Actor
 from steersman.agents.optimizer import Optimizer, Trained
 from steersman.agents.scaling import Moments, Scaling
+from steersman.control.controller import Several
 from steersman.envs.task import Outcome
 from steersman.errors import UsageError
 from steersman.networks.torso import Torso
@@ -26,7 +27,7 @@ TINY = 1e-20  # keeps the logarithm of a perfect result finite
 class Simulation(Feed):
     """Stores nothing, since an update plays its own episodes. The real steps set the pace and show the progress."""
 
-    gamma: Share = option(1.0, "discount per step")
+    gamma: Share = option(1.0, "discount per step", only_if={"rollout_steps": Several()})
     update_every: Count = option(1, "steps between updates", traced=True)
 
     @property

@@ -9,12 +9,22 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman.agents.optimizer import Optimizer
 from steersman.agents.scaling import Scaling
-from steersman.envs.spaces import is_image
+from steersman.envs.spaces import frame_bounds, is_image
 from steersman.errors import UsageError
 from steersman.networks.torso import Torso
 from steersman.options import sealed
 from steersman.replay.feed import Clock, Feed, Prepare, Step, Update
 from steersman.training.informed import Informed, Surroundings
+
+
+class Several:
+    """A condition for `only_if`, such as on the steps that a discount needs."""
+
+    def __eq__(self, count: Any) -> bool:
+        return isinstance(count, int) and count > 1
+
+    def __repr__(self) -> str:
+        return "2 or more"
 
 
 class EachShot(Feed):
@@ -62,10 +72,19 @@ class Corrector(Controller):
     """Steers the observation to 0, taking an action to be a change of the knobs. Rewards mean nothing to it."""
 
     def inform(self, surroundings: Surroundings) -> Self:
+        informed = super().inform(surroundings)
         box: Any = surroundings.action_space
         if not np.allclose(box.low, -box.high, rtol=1e-6, atol=0):
             raise UsageError(
                 "This agent takes an action to be a change of the knobs, so it needs bounds of ± the largest step, "
                 f"but they are {box}. Give the environment such actions, or use gp-mpc."
             )
-        return super().inform(surroundings)
+        low, high = np.array(frame_bounds(surroundings.observation_space))
+        if not (signed := (low < 0) & (high > 0)).all():
+            at = signed.argmin()
+            raise UsageError(
+                f"This agent steers the observation to 0, so it needs errors of either sign, but number {at} of them "
+                f"lies between {low[at]:g} and {high[at]:g}. Observe the distance from the goal, as ares does with "
+                "observe='error'. Where only the reward tells good from bad, use gp-mpc."
+            )
+        return informed

@@ -11,7 +11,7 @@ from pydantic import Field
 from steersman.agents.algorithm import Choice
 from steersman.agents.epsilon_greedy import uniform
 from steersman.agents.optimizer import Optimizer, Trained
-from steersman.control.controller import Controller
+from steersman.control.controller import Controller, Several
 from steersman.control.processes import Dynamics, Rewards, reward_misfit
 from steersman.control.shots import Shots
 from steersman.envs.spaces import LARGEST_BOUND, frame_bounds
@@ -37,7 +37,7 @@ class GPMPC(Controller):
     memory: Annotated[Count, Field(ge=2, le=2000)] = option(100, "the latest shots that the model is fitted to")
     lookahead: Annotated[Count, Field(le=100)] = option(4, "shots in a plan", changeable=True)
     plans: Annotated[Count, Field(ge=16, le=10_000)] = option(64, "plans tried in each of 4 rounds", changeable=True)
-    gamma: Share = option(0.9, "discount per step")
+    gamma: Share = option(0.9, "discount per step", only_if={"lookahead": Several()})
     optimism: NonNegative = option(1.0, "standard deviations that it adds to a reward while it learns")
     effort: NonNegative = option(0.03, "the cost of a full action, in standard deviations of the reward")
     warmup_steps: Whole = option(4, "first shots with random actions", traced=True)
