@@ -15,8 +15,7 @@ import numpy as np
 import tomli_w
 
 import steersman
-from steersman.beam import awake
-from steersman.beam.matrices import write_matrix
+from steersman.beam import awake, write_matrix
 from steersman.cli.panel import Panel
 from steersman.machine import MachineEnv, Stopped
 from steersman.machine.tuning import Tuner
@@ -44,7 +43,7 @@ def main(folder):
         learnt.append(row["why"] == "step")
 
     env = MachineEnv(file, out=folder / "run", write=True, missteer=True, on_shot=note)
-    panel.description = env.description
+    panel.description = env._description
     tuner = Tuner(steersman.Agent("per-naf2", env, seed=SEED, preset="beamline"), learns=True)
     tuner.rehearse()
     with contextlib.redirect_stdout(io.StringIO()), panel, env, contextlib.suppress(Stopped):

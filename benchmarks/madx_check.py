@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from cpymad.madx import Madx
 
-from steersman.beam.matrices import read_matrix
+from steersman.beam import read_matrix
 
 CELLS, KICK = 4, 1e-7  # rad, small enough for the bends' second order not to show
 FOCUSING = np.array([0.004, -0.006, 0.002, 0.005])  # errors at the monitors, in 1/m

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import steersman
-from steersman.beam.matrices import read_matrix
+from steersman.beam import read_matrix
 from steersman.cli import app
 from steersman.envs.registry import names_file
 from steersman.envs.source import Source
@@ -132,7 +132,7 @@ def test_optics_prints_the_selection_and_writes_the_matrix_and_its_plot(capsys):
     assert "2 monitors\n  BPM1  BPM3" in capsys.readouterr().out
     orbits = json.loads(RING.with_name("orbits.json").read_text())["ring y"]
     np.testing.assert_allclose(read_matrix("new/R.csv").values, orbits[1::2], atol=2e-7)
-    assert Path("new/R.csv").read_text().startswith("monitor (mm/mrad),COR0,COR1,COR2,COR3\nBPM1,")
+    assert Path("new/R.csv").read_text().startswith("monitor (mm/mrad) in plane y,COR0,COR1,COR2,COR3\nBPM1,")
     assert Path("new/R.png").read_bytes().startswith(b"\x89PNG")
     for out, message in (
         ("R.csv", "overwrite its own input"),

@@ -8,8 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from steersman.beam import linac4
-from steersman.beam.matrices import Response, read_matrix, write_matrix
+from steersman.beam import Response, linac4, read_matrix, write_matrix
 from steersman.errors import UsageError
 
 VALUES = [[1.5, 0, -2], [0.25, 1e-3, 4.5], [-3.5, 7, 0.5]]
@@ -105,7 +104,9 @@ def test_the_ways_of_saving_give_one_matrix(read, content, names):
         (pd.DataFrame(VALUES).to_csv(index=False), "Line 1 .* may be names or values"),
         (pd.DataFrame(VALUES).to_csv(header=False), "first column .* may be names or values"),
         (CLEAN.replace("monitor", "corrector"), "Set transpose"),
-        ("0,0\n0,0\n", "largest response .* is 0"),
+        ("1,5\n-2,25\n", "Line 1 .* 1,5, which may be two numbers or one with a decimal comma"),
+        ("H1\n1,5\n0\n2,5e-3\n", "Line 2 .* 1,5, which may be two numbers or one"),
+        ("0,0,0\n0,0,0\n", "largest response .* is 0"),
         ("", "no table of numbers"),
         ("monitor,H1\n", "no table of numbers"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -125,6 +126,25 @@ def test_the_ways_of_saving_give_one_matrix(read, content, names):
 def test_a_faulty_or_ambiguous_matrix_is_refused(read, content, message):
     with pytest.raises(UsageError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("H1,H2\n1,5\n-2,25\n", [[1, 5], [-2, 25]]),
+        ("1,5\n2,-25\n", [[1, 5], [2, -25]]),
+        ("B1;1,5\nB2;-2,25\n", [[1.5], [-2.25]]),
+    ],
+)
+def test_two_whole_columns_and_one_of_decimal_commas_are_told_apart_where_they_can_be(read, content, values):
+    assert read(content).values.tolist() == values
+
+
+def test_a_matrix_may_state_its_plane(read):
+    content = CLEAN.replace("monitor", "monitor (mm/A) in plane Y")
+    assert read(content)[3:6] == read(content, plane="y")[3:6] == ("mm", "A", "y")
+    with pytest.raises(UsageError, match="is a matrix of plane y"):
+        read(content, plane="x")
 
 
 def test_a_column_of_positions_is_left_out_as_its_refusal_says(read):
@@ -190,4 +210,4 @@ def test_what_is_written_reads_back_exactly(tmp_path_factory, values, monitors, 
 def test_linac4s_table_gives_the_built_in_matrix(linac4_data):
     response = read_matrix(linac4_data / "linac4_rm.csv", monitors="*-H-*", dead="L4D.BPM.203*", correctors="*.RCH.*")
     np.testing.assert_allclose(response.values, linac4.response("x").values)
-    assert response[1:] == linac4.response("x")[1:]
+    assert response[1:5] == linac4.response("x")[1:5]

@@ -15,7 +15,7 @@ def test_a_kick_moves_the_beam_downstream_only():
     ("plane", "published"), [("x", [0.9103, -6.519, 1.0345, 50.82]), ("y", [0.9639, -4.148, 1.0345, 16.78])]
 )
 def test_awake_has_the_published_response(plane, published):
-    matrix, monitors, _, *units, _ = awake.response(plane)
+    matrix, monitors, _, *units, _, _ = awake.response(plane)
     metres = matrix * 1e4
     np.testing.assert_allclose([metres[0, 0], metres[9, 0], metres[9, 9], np.linalg.norm(metres)], published, rtol=4e-4)
     assert not np.triu(matrix, 1).any()

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from steersman.beam import awake, user_files
-from steersman.beam.matrices import read_matrix
+from steersman.beam import awake, read_matrix, user_files
 from steersman.errors import UsageError
 
 MADX = Path(__file__).parent / "madx"  # written by benchmarks/madx_check.py
@@ -169,7 +168,7 @@ def test_awakes_table_gives_the_built_in_matrix(data, plane):
     options = {"monitors": "BPM*", "correctors": "MCA*", "reading_unit": "cm", "knob_unit": "urad"}
     response, built_in = read_matrix(data("steering/electron_tt43.out"), plane=plane, **options), awake.response(plane)
     np.testing.assert_allclose(response.values, built_in.values, atol=1e-7)  # which has few digits of β and μ
-    assert response[1:5] == built_in[1:5]
+    assert response[1:6] == built_in[1:6]
 
 
 def test_the_sps(data):

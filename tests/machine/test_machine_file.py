@@ -75,6 +75,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path):
         ({"knobs": {"channel": "SET"}}, "'SET' more than once"),
         ({"readings": {"masked": ["M22"]}}, "Did you mean 'M2'"),
         ({"readings": {"masked": ["M1", "M2", "M3"]}}, "Every monitor is masked"),
+        ({"readings": {"plane": "H"}}, "readings.plane cannot be 'H': input should be 'x' or 'y'"),
         ({"readings": {"weight": 0}}, "readings.weight cannot be 0.*masked"),
         ({"charge": {"minimum": None}}, "needs minimum"),
         ({"losses": {"BLM": {"1": 5}}}, '"BLM.1" = 5.0'),
@@ -92,7 +93,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, changes, message):
         ({"system": "simulated"}, UsageError, "missing a required .*argument: 'matrix'"),
         ({**SIMULATED, "nois": 1}, UsageError, "unexpected keyword argument 'nois'"),
         ({**SIMULATED, "noise": -1}, UsageError, "machine.noise cannot be -1"),
-        ({**SIMULATED, "optics": {"monitors": "M[12]"}}, UsageError, "Unknown device in R.csv: 'M3'"),
+        ({**SIMULATED, "optics": {"monitors": "M[12]"}}, UsageError, "R.csv has no monitor M3, only M2, M1"),
         ({"system": "no_such_module:connect"}, UsageError, "No module named"),
         ({"system": "pathlib:Path"}, UsageError, "needs the methods get"),
         ({"system": "json:loads", "s": ""}, MachineError, "Cannot reach the machine"),
@@ -138,8 +139,8 @@ def test_the_simulated_machine_has_wrong_gains_and_offsets_on_request(folder):
 )
 def test_a_policy_for_other_devices_is_refused(tmp_path, line, changes, message):
     env = MachineEnv(write_file(tmp_path), machine=line)
-    check_devices(env.devices._replace(reference=(0, 0, 0), step=tuple(np.float32(STEP))), env.description)
+    check_devices(env.devices._replace(reference=(0, 0, 0), step=tuple(np.float32(STEP))), env._description)
     same = {"knob_unit": "µrad", "step": (400, 200, 500), "reading_unit": "cm", "reading_scale": (10, 10, 10)}
-    check_devices(env.devices._replace(**same), env.description)
+    check_devices(env.devices._replace(**same), env._description)
     with pytest.raises(UsageError, match=message):
-        check_devices(env.devices._replace(**changes), env.description)
+        check_devices(env.devices._replace(**changes), env._description)

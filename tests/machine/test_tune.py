@@ -19,7 +19,7 @@ from toys import drawn, small
 
 import steersman
 from steersman import UsageError
-from steersman.beam.matrices import read_matrix, write_matrix
+from steersman.beam import read_matrix, write_matrix
 from steersman.cli import main
 from steersman.machine import MachineError
 from steersman.machine.folder import Claim
@@ -142,6 +142,20 @@ def test_a_policy_serves_a_machine_in_other_units_and_is_exported_in_those(run):
         policy.observation({"BPM1": 0.0})
 
 
+@pytest.mark.parametrize("file", ["line.tfs", "R.csv"])
+def test_a_policy_for_the_other_plane_is_refused(run, file):
+    steersman.Agent("svd", steersman.make(file, trim=0.1), matrix="R.csv").save("p")
+    edit('plane = "x"', 'plane = "y"')
+    for line in ("tune MACHINE.toml --policy p --write", "export p --machine MACHINE.toml"):
+        status, text = run(line)
+        assert (status, "steers in plane x, but" in text, Path("magnets.json").exists()) == (2, True, False)
+    assert "line.tfs gives plane x, but readings.plane is y" in run(SVD)[1]
+    edit('plane = "y"', "")
+    with warnings.catch_warnings(action="always"):
+        status, text = run("tune MACHINE.toml --policy p")
+    assert (status, "Warning: The policy steers in plane x. To have that checked" in text) == (0, True)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -149,6 +163,7 @@ def test_a_policy_serves_a_machine_in_other_units_and_is_exported_in_those(run):
         ('unit = "mrad"', 'unit = "urad"', "needs step = 100 under"),
         ("goal = 0.5", "goal = 0.5\nweight = { BPM2 = 2, default = 1 }", "needs weight = 1 under"),
         ("goal = 0.5", 'goal = 0.5\nmasked = ["BPM2"]', "dry run"),
+        ('plane = "x"', 'plane = "y"', "is of plane x"),
         ("[0.0, 0.5,", "[0.3, 0.5,", "dry run"),
     ],
 )

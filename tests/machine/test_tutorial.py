@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from steersman.beam.matrices import read_matrix
+from steersman.beam import read_matrix
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -40,4 +40,4 @@ def response(plane: Plane) -> Response:
     columns = slice(0, 2) if plane == "x" else slice(2, 4)
     monitors, correctors = (Optics(*np.array(list(table.values())).T[columns]) for table in (MONITORS, CORRECTORS))
     values = CM_PER_MICRON * line_response(monitors, correctors)
-    return Response(values, tuple(MONITORS), tuple(CORRECTORS), "cm", "urad")
+    return Response(values, tuple(MONITORS), tuple(CORRECTORS), "cm", "urad", plane)

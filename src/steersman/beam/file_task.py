@@ -1,5 +1,6 @@
 """The steering task on a user's own beamline, from a Twiss table or a measured matrix."""
 
+import dataclasses
 import hashlib
 import re
 from pathlib import Path
@@ -13,9 +14,11 @@ from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
 from steersman.beam import names, user_files
-from steersman.beam.matrices import METRES, Selection, plain_unit, read_table
+from steersman.beam.matrices import Selection
 from steersman.beam.optics import Response
 from steersman.beam.steering import Orbit, Settings, Steering
+from steersman.beam.tables import read_table
+from steersman.beam.units import METRES, plain_unit
 from steersman.envs.task import Outcome
 from steersman.errors import UsageError
 from steersman.options import NonNegative, Positive, Real, option
@@ -70,8 +73,8 @@ class FileSteering(Steering):
         scale = np.array(weights or np.ones(len(kept.monitors)))
         reference = _per_monitor("reference", self.reference, kept, 0)
         task = self.replace(
-            selection=selection,
-            plane="" if response.lenses is None else selection.plane.replace("auto", "x"),
+            selection=dataclasses.replace(selection, plane=response.plane or selection.plane),  # type: ignore[arg-type]
+            plane=response.plane,
             checksum=checksum,
             reference=reference,
             weights=weights,

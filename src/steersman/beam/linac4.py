@@ -29,7 +29,7 @@ def response(plane: Plane) -> Response:
     import pandas as pd
 
     block = pd.read_pickle(io.BytesIO(content)).iloc[BLOCKS[plane]]
-    return Response(block.to_numpy(float), tuple(block.index), tuple(block.columns))
+    return Response(block.to_numpy(float), tuple(block.index), tuple(block.columns), plane=plane)
 
 
 def verified_bytes() -> bytes:

@@ -14,26 +14,18 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from steersman.beam import names, user_files
 from steersman.beam.optics import Optics, Plane, Response, line_response, ring_response
-from steersman.beam.tables import Table, format_table, parse_table
+from steersman.beam.tables import Table, format_table, parse_table, read_table
 from steersman.beam.twiss import Twiss, is_twiss, parse_twiss
+from steersman.beam.units import METRES, converted, plain_unit
 from steersman.errors import UsageError
 from steersman.files import write_text
 from steersman.options import Positive, Real, checked, configure, option
 
-__all__ = ["Response", "read_matrix", "write_matrix"]
-
-METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9}
-RADIANS = {"rad": 1.0, "mrad": 1e-3, "urad": 1e-6}
 STATED_UNITS = re.compile(r"(?:^|[(\[])\s*([^()\[\]/\s]+)\s*/\s*([^()\[\]/\s]+)\s*(?:$|[)\]])")
-
+STATED_PLANE = re.compile(r"\bplane ([xy])\b", re.IGNORECASE)
 NO_DEVICE = re.compile(
     r"(s|position|(grand )?totals?|sum|mean|average|rms|min|max|std)\s*(:|[(\[].*[)\]])?", re.IGNORECASE
 )
-
-
-def plain_unit(unit: str) -> str:
-    unit = re.sub("[µμ]", "u", unit)
-    return unit.lower() if unit.lower() in METRES | RADIANS else unit
 
 
 def _patterns(given: Any) -> Any:
@@ -75,6 +67,7 @@ class Selection:
             response = self._computed(parse_twiss(path, text))
         else:
             response = self._measured(path, parse_table(path, text))
+        response = converted(path, response, self.reading_unit, self.knob_unit)
         if not 1e-12 < (largest := abs(response.values).max()) < 1e12:
             raise UsageError(
                 f"The largest response in {path} is {largest:g}, but must lie between 1e-12 and 1e12. "
@@ -102,11 +95,11 @@ class Selection:
             lines[kind] = {plane: {name: line for of, name, line in found if of == plane} for plane in planes}
         parts = [self._plane(twiss, plane, lines["monitors"][plane], lines["correctors"][plane]) for plane in planes]
         twiss.doubt_kind(self.ring)
-        if len(parts) > 1:
-            x, y = parts
-            values, lenses = block_diag(x.values, y.values), block_diag(x.lenses, y.lenses)
-            parts = [Response(values, x.monitors + y.monitors, x.correctors + y.correctors, "mm", "mrad", lenses)]
-        return self._converted(twiss.path, parts[0])
+        if len(parts) == 1:
+            return parts[0]
+        x, y = parts
+        values, lenses = block_diag(x.values, y.values), block_diag(x.lenses, y.lenses)
+        return Response(values, x.monitors + y.monitors, x.correctors + y.correctors, "mm", "mrad", lenses=lenses)
 
     def _plane(self, twiss: Twiss, plane: Plane, monitors: dict[str, int], correctors: dict[str, int]) -> Response:
         profile: Any = self.with_profile().momentum
@@ -125,14 +118,18 @@ class Selection:
         if not rows:
             raise UsageError(f"No chosen monitor of {twiss.path} is downstream of a chosen corrector in plane {plane}.")
         lenses = among / (read.beta * beat * np.sqrt(len(rows) / 2))
-        return Response(values, tuple(monitors), tuple(correctors), "mm", "mrad", lenses).part(rows, columns)
+        return Response(values, tuple(monitors), tuple(correctors), "mm", "mrad", plane, lenses).part(rows, columns)
 
     def _measured(self, path: Path, table: Table) -> Response:
-        fix = "Leave it out"
-        self._refuse(path, "a matrix", plane="Choose a plane by its monitors and correctors", ring=fix, momentum=fix)
+        reading_unit, knob_unit, plane = _stated(table.corner)
+        self._refuse(path, "a matrix", ring="Leave it out", momentum="Leave it out")
+        if plane and self.plane != plane:
+            self._refuse(path, f"a matrix of plane {plane}", plane="Give the matrix of the plane that you want")
+        elif not plane:
+            self._refuse(path, "a matrix", plane="Choose a plane by its monitors and correctors")
         values, down, across = (table.values.T, table.columns, table.rows) if self.transpose else table[:3]
-        monitors = down or tuple(f"M{row + 1}" for row in range(values.shape[0]))
-        correctors = across or tuple(f"C{column + 1}" for column in range(values.shape[1]))
+        monitors = down or names.numbered("monitors", values.shape[0])
+        correctors = across or names.numbered("correctors", values.shape[1])
         for kind, devices in ("monitors", monitors), ("correctors", correctors):
             user_files.check_count(path, len(devices), kind)
         if not self.transpose and re.match(r"correctors?\b", table.corner, re.IGNORECASE):
@@ -146,7 +143,7 @@ class Selection:
             dead = names.listed([monitors[row] for row in blank])
             warnings.warn(f"{path} has no numbers for {dead}: left out as dead.", stacklevel=2)
             rows = [row for row in rows if row not in blank]
-        response = Response(values, monitors, correctors, *_stated_units(table.corner)).part(rows, columns)
+        response = Response(values, monitors, correctors, reading_unit, knob_unit, plane).part(rows, columns)
         for kind in "monitors", "correctors":
             for name in filter(NO_DEVICE.fullmatch, getattr(response, kind)):
                 raise UsageError(
@@ -159,26 +156,12 @@ class Selection:
                 f"{response.correctors[column]}: it is empty, NaN or infinite. Fill it in, list the monitor as dead, "
                 "or leave the corrector out."
             )
-        return self._converted(path, response)
+        return response
 
     def _chosen(self, kind: str, devices: Sequence[str], whose: str) -> list[int]:
         dead = self.dead if kind == "monitors" else ()
         names.matching("dead", dead, devices, whose)
         return names.chosen(kind, [*getattr(self, kind), *(f"!{pattern}" for pattern in dead)], devices, whose)
-
-    def _converted(self, path: Path, response: Response) -> Response:
-        """In the units asked for. Where the file states none, those only say what its numbers are."""
-        for name, sizes, power in ("reading_unit", METRES, 1), ("knob_unit", RADIANS, -1):
-            stated, wanted = getattr(response, name), getattr(self, name)
-            if stated and wanted and stated != wanted:
-                if not {stated, wanted} <= sizes.keys():
-                    fix = f"Choose one of {', '.join(sizes)}" if stated in sizes else "Leave it out"
-                    raise UsageError(
-                        f"{name} cannot be {wanted}: {path} gives {stated}, with no way to convert. {fix}."
-                    )
-                response = response._replace(values=response.values * (sizes[stated] / sizes[wanted]) ** power)
-            response = response._replace(**{name: wanted or stated})
-        return response
 
     def _refuse(self, path: Path, kind: str, **fixes: str) -> None:
         for name, fix in fixes.items():
@@ -193,21 +176,18 @@ def read_matrix(path: Path | str, **options: Any) -> Response:
 
 
 def write_matrix(path: Path | str, response: Response) -> None:
-    """As a CSV with the monitors down, the correctors across and the units in the corner."""
-    corner = f"monitor ({response.unit})"
+    """As a CSV with the monitors down, the correctors across and the units and the plane in the corner."""
+    corner = f"monitor ({response.unit})" + (response.plane and f" in plane {response.plane}")
     write_text(Path(path), format_table(Table(response.values, response.monitors, response.correctors, corner)))
 
 
-def read_table(path: Path, labelled: bool) -> Table:
-    return parse_table(path, user_files.decode(path, user_files.read_bytes(path)), labelled)
-
-
-def _stated_units(corner: str) -> tuple[str, str]:
-    """From "monitor (mm/A)" or "mm/A", but not from "monitor/corrector"."""
+def _stated(corner: str) -> tuple[str, str, str]:
+    """The units in "monitor (mm/A)" or "mm/A", but not in "monitor/corrector", and the plane in "… in plane y"."""
+    plane = found[1].lower() if (found := STATED_PLANE.search(corner)) else ""
     found = STATED_UNITS.search(corner)
     if not found or (found[0][0] not in "([" and plain_unit(found[1]) not in METRES):
-        return "", ""
-    return plain_unit(found[1].strip("?")), plain_unit(found[2].strip("?"))
+        return "", "", plane
+    return plain_unit(found[1].strip("?")), plain_unit(found[2].strip("?")), plane
 
 
 def _array(path: Path, content: bytes) -> Table:

@@ -36,5 +36,10 @@ def chosen(option: str, patterns: Sequence[str], names: Sequence[str], kind: str
     raise UsageError(f"{option} leaves none of the {kind}. Leave fewer out.")
 
 
+def numbered(kind: str, count: int) -> tuple[str, ...]:
+    """The names of monitors or correctors that a file does not name: M1, M2, … or C1, C2, …"""
+    return tuple(f"{kind[0].upper()}{place + 1}" for place in range(count))
+
+
 def listed(names: Sequence[str], most: int = 6) -> str:
     return ", ".join(names if len(names) <= most else [*names[: most - 2], "…", names[-1]])

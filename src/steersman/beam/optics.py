@@ -17,13 +17,17 @@ class Optics(NamedTuple):
 
 
 class Response(NamedTuple):
-    """The change in each monitor's reading (down) per unit change of each corrector (across). "" is an unknown unit."""
+    """The change in each monitor's reading (down) per unit change of each corrector (across).
+
+    A unit or the plane is "" where it is unknown. So is the plane of a matrix for both.
+    """
 
     values: np.ndarray
     monitors: tuple[str, ...]
     correctors: tuple[str, ...]
     reading_unit: str = ""
     knob_unit: str = ""
+    plane: str = ""
     # Where the optics are known: how a focusing error at each monitor (across) feeds its reading on to the others.
     # Errors of strengths n make the response (1 + lenses·diag(n))⁻¹·values; random ones beat β by about their RMS.
     lenses: np.ndarray | None = None

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steersman.beam.user_files import MOST_DEVICES, check_count
+from steersman.beam.cells import Row, is_value, rows_of, to_number
+from steersman.beam.user_files import MOST_DEVICES, check_count, lines_of, read_text
 from steersman.errors import UsageError
 
-NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+HALVES = re.compile(r"[-+−]?\d+,\d+(e[-+−]?\d+)?", re.IGNORECASE)  # of one number, or two whole ones
 QUOTED = re.compile(r'"[^"]*"')
-GAPS = {"", "nan", "-nan", "na", "n/a", "#n/a"}
 CORNER = re.compile(r"(monitors?|bpms?|correctors?|names?|index)\s*($|[(\[/\\])", re.IGNORECASE)
 MONITOR = re.compile(r"monitors?\s*($|[(\[])", re.IGNORECASE)
 ACTIVE = ("=", "+", "-", "@", "#", "'")  # what a spreadsheet, or this reader, would not take as the start of a name
@@ -31,22 +31,15 @@ class Table(NamedTuple):
     corner: str = ""
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def width(self) -> int:
-        return max(at for at, cell in enumerate(self.cells, 1) if cell)
-
-    @property
-    def numeric(self) -> bool:
-        return any(NUMBER.fullmatch(cell) or cell.lower() in GAPS for cell in self.cells if cell)
+def read_table(path: Path, labelled: bool) -> Table:
+    return parse_table(path, read_text(path), labelled)
 
 
 def parse_table(path: Path, text: str, labelled: bool | None = None) -> Table:
     """`labelled` says whether the first of several columns holds names, if the caller knows."""
     rows, delimiter = _rows(path, text)
+    if delimiter == "," and labelled is not False:
+        _refuse_halves(path, rows)
     header, body, width = _split(path, rows)
     for row in body:
         if row.width > width or (len(row.cells) < width and row.numeric):
@@ -83,19 +76,14 @@ def format_table(table: Table) -> str:
 
 def _rows(path: Path, text: str) -> tuple[list[Row], str]:
     """Those that are not empty or comments, without the columns that are empty throughout, and the delimiter."""
-    lines = [line if not line.startswith("# ") else "" for line in re.split(r"\r\n|\r|\n", text)]
+    lines = [line if not line.startswith("# ") else "" for line in lines_of(text)]
     if len(filled := list(filter(re.compile(r"\w").search, lines))) > MOST_DEVICES + 100:  # with room for titles
         check_count(path, len(filled), "rows")
     sample = [QUOTED.sub("0", line) for line in filled if re.search(r"\d", line)]
     delimiter = _delimiter(sample)
     if (widest := max((line.count(delimiter) for line in sample), default=0)) > 50 * MOST_DEVICES:
         check_count(path, widest + 1, "columns")
-    spaced = (line.strip() if delimiter == " " else line for line in lines)
-    reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        rows = [Row(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
-    except csv.Error as error:
-        raise UsageError(f"Line {reader.line_num} of {path} is not valid CSV ({error}). Check its quotes.") from None
+    rows = rows_of(path, map(str.strip, lines) if delimiter == " " else lines, delimiter)
     used = {at for row in rows if sum(map(bool, row.cells)) > 1 or row.numeric for at, c in enumerate(row.cells) if c}
     kept = (Row(line, [cell for at, cell in enumerate(cells) if at in used]) for line, cells in rows)
     return [row for row in kept if any(row.cells)], delimiter
@@ -139,9 +127,19 @@ def _split(path: Path, rows: list[Row]) -> tuple[Row | None, list[Row], int]:
     return None, rows[start:], width
 
 
+def _refuse_halves(path: Path, rows: Sequence[Row]) -> None:
+    """A single column has no semicolons to give its decimal commas away, unless a header names two columns."""
+    pairs = [row for row in rows if row.width > 1]
+    if pairs and all(HALVES.fullmatch(",".join(row.cells)) for row in pairs):
+        raise UsageError(
+            f"Line {pairs[0].line} of {path} has {','.join(pairs[0].cells)}, which may be two numbers or one with a "
+            "decimal comma. For one column, use decimal points. For two, name them in a first line."
+        )
+
+
 def _is_labelled(path: Path, names: Sequence[str], body: Sequence[Row]) -> bool:
     firsts = [row.cells[0] for row in body]
-    words = sum(not NUMBER.fullmatch(cell) and cell.lower() not in GAPS for cell in firsts)
+    words = sum(not is_value(cell) for cell in firsts)
     if 2 * words > len(firsts) or (names and CORNER.match(names[0])):
         return True
     if names and not names[0]:
@@ -169,7 +167,7 @@ def _numbers(path: Path, body: Sequence[Row], first: int, delimiter: str) -> np.
     marked: dict[str, list[tuple[int, str]]] = {".": [], ",": []}
     for line, cells in body:
         for place, cell in enumerate(cells[first:], first + 1):
-            if not NUMBER.fullmatch(cell) and cell.lower() not in GAPS:
+            if not is_value(cell):
                 raise UsageError(
                     f"Line {line} of {path} has {cell[:40]!r} in column {place}, where a number belongs. "
                     "Write plain numbers, without units or separators of thousands."
@@ -185,9 +183,7 @@ def _numbers(path: Path, body: Sequence[Row], first: int, delimiter: str) -> np.
             f"Line {foreign[0][0]} of {path} has {foreign[0][1]}, whose mark may be decimal or may separate thousands. "
             "Save the table with commas between the cells, decimal points and no separators of thousands."
         )
-    plain = str.maketrans("−,", "-.")
-    texts = [["nan" if cell.lower() in GAPS else cell.translate(plain) for cell in row.cells[first:]] for row in body]
-    return np.array(texts, float)
+    return np.array([[to_number(cell) for cell in row.cells[first:]] for row in body])
 
 
 def _names(path: Path, cells: Iterable[tuple[int, str]]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steersman.beam.optics import Optics, Plane
+from steersman.beam.user_files import lines_of
 from steersman.errors import UsageError
 
 FIELD = re.compile(r'"[^"]*"|\S+')
@@ -118,7 +119,7 @@ class Twiss(NamedTuple):
 def parse_twiss(path: Path, text: str) -> Twiss:
     import tfs
 
-    lines = {number: line.strip() for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1)}
+    lines = {number: line.strip() for number, line in enumerate(lines_of(text), 1)}
     rows = {number: line for number, line in lines.items() if line and line[0] not in "@*$#"}
     marked = {mark: {number: line for number, line in lines.items() if line.startswith(mark)} for mark in "@*$"}
     for mark, holds in ("*", "the columns' names"), ("$", "the columns' types"):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -38,6 +39,15 @@ def decode(path: Path, content: bytes) -> str:
     if text is None or "\0" in text:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8; a spreadsheet calls that CSV UTF-8.")
     return text
+
+
+def lines_of(text: str) -> list[str]:
+    """As an editor counts them: `splitlines` would also break at a form feed."""
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def read_text(path: Path) -> str:
+    return decode(path, read_bytes(path))
 
 
 def check_count(path: Path, count: int, kind: str) -> None:

@@ -36,7 +36,7 @@ def optics(
 
     import numpy as np
 
-    from steersman.beam.matrices import read_matrix, write_matrix
+    from steersman.beam import read_matrix, write_matrix
 
     globs = {"monitors": monitors, "correctors": correctors, "dead": dead}
     response = read_matrix(

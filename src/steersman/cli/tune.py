@@ -70,7 +70,7 @@ def tune(
         shots=shots,
         on_shot=panel.show_shot,
     )
-    panel.description = env.description
+    panel.description = env._description
     tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
     if not (write or confirm):
         _dry_run(env, tuner, panel)
@@ -95,13 +95,13 @@ def tune(
 
 
 def _dry_run(env: MachineEnv, tuner: "Tuner", panel: Panel) -> None:
-    if marked := Claim(env.description.path).marked():
+    if marked := Claim(env._description.path).marked():
         warnings.warn(f"The run in {marked} is still at work, or has not put this machine back.", stacklevel=1)
     with env:
         observation, info = env.reset()
         panel.show_orbit()
         if not info["is_success"]:
-            show_changes("Proposed change", env.preview(tuner.begin(observation)), env.description.knobs.unit)
+            show_changes("Proposed change", env.preview(tuner.begin(observation)), env._description.knobs.unit)
     goal = "The orbit meets the goal already. " if info["is_success"] else ""
     print(f"{goal}This was a dry run: nothing was written. To tune, add --confirm or --write.")
 

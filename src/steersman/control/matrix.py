@@ -1,7 +1,7 @@
 """What `svd` and `response` have in common: a response matrix, which the user may give, and the sums that fit one."""
 
 import os
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Scalar
 from pydantic import BeforeValidator
 
+from steersman.beam.matching import matched
 from steersman.beam.matrices import read_matrix
 from steersman.control.controller import Corrector
 from steersman.envs.spaces import blank_frame
@@ -57,7 +58,7 @@ class MatrixController(Corrector):
 
 
 def _per_full_action(matrix: Any, shape: tuple[int, ...], surroundings: Surroundings) -> np.ndarray:
-    rows = _read(matrix, surroundings.devices) if isinstance(matrix, str) else matrix
+    rows = _read(Path(matrix), surroundings.devices) if isinstance(matrix, str) else matrix
     if (len(rows), *{len(row) for row in rows}) != shape:
         raise UsageError(
             f"matrix needs a row for each of the {shape[0]} readings and a column for each of the {shape[1]} actions, "
@@ -69,25 +70,12 @@ def _per_full_action(matrix: Any, shape: tuple[int, ...], surroundings: Surround
     return np.array(rows) * np.ravel(box.high)
 
 
-def _read(path: str, devices: Devices | None) -> np.ndarray:
+def _read(path: Path, devices: Devices | None) -> np.ndarray:
     """The file's matrix, matched to the `devices` by name and in their units, if there are any."""
     response = read_matrix(path)
     if response.lenses is not None:
         raise UsageError(f"{path} is a Twiss table, with a matrix for each plane. Write yours with steersman optics.")
     if devices is None:
         return response.values
-    units = {name: unit for name in ("reading_unit", "knob_unit") if (unit := getattr(devices, name))}
-    response = read_matrix(path, **units)
-    rows = _places(path, "monitor", devices.readings, response.monitors)
-    columns = _places(path, "corrector", devices.knobs, response.correctors)
-    return np.array(devices.reading_scale)[:, None] * response.part(rows, columns).values * devices.step
-
-
-def _places(path: str, kind: str, wanted: Sequence[str], found: Sequence[str]) -> Sequence[int]:
-    if list(found) == [f"{kind[0].upper()}{place + 1}" for place in range(len(wanted))] and wanted[0] not in found:
-        return range(len(wanted))  # the file names none
-    if lacking := [name for name in wanted if name not in found]:
-        raise UsageError(
-            f"{path} has no {kind} {lacking[0]}. Give the matrix of this machine, with its devices' names."
-        )
-    return [found.index(name) for name in wanted]
+    values = matched(path, response, devices.readings, devices.knobs, devices.reading_unit, devices.knob_unit)
+    return np.array(devices.reading_scale)[:, None] * values * devices.step

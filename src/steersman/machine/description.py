@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import StrictBool
 
+from steersman.beam.optics import Plane
 from steersman.errors import UsageError, unknown
 from steersman.files import read_toml
 from steersman.machine.tables import Name, Table
@@ -31,6 +32,7 @@ KEYS = {
         "names": "the monitors, in the order of the observation",
         "unit": "the unit of their channels and of the numbers in this table",
         "channel": "the monitor's channel, in which {name} stands for its name",
+        "plane": "x or y, if they read one plane, so that a policy for the other is refused",
         "reference": "the orbit to steer to",
         "weight": "a factor on the offset from the reference; a dead monitor belongs under masked",
         "goal": "the RMS offset below which the work is done",
@@ -90,6 +92,7 @@ class Knobs(Group):
 class Readings(Group):
     """The monitors that are not masked."""
 
+    plane: str  # "" if the file does not say
     reference: np.ndarray
     weight: np.ndarray
     abort: np.ndarray
@@ -177,6 +180,7 @@ def _readings(table: Table) -> Readings:
         used,
         table.one("unit", Name),
         table.channels("channel", used, "{name}"),
+        table.one("plane", Plane, ""),
         table.each("reference", Real, used),
         table.each("weight", Positive, used, 1.0),
         table.each("abort", Positive, used),

@@ -15,7 +15,7 @@ from pydantic import StrictBool
 from steersman.errors import UsageError
 from steersman.machine.description import Changes, read_description
 from steersman.machine.errors import Stopped
-from steersman.machine.fitting import check_devices, check_log, devices_of
+from steersman.machine.fitting import check_log, check_policy, devices_of
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.guard import limited
 from steersman.machine.link import Machine
@@ -72,7 +72,7 @@ class MachineEnv(gymnasium.Env):
         self._folder = None if out is None else Folder(out)
         if self._folder:
             self._folder.check_new()
-        self.description = description._replace(shots=pace._replace(budget=budget))
+        self._description = description._replace(shots=pace._replace(budget=budget))
         self.observation_space = Box(-np.inf, np.inf, (len(description.readings.names),))
         self.action_space = Box(-1, 1, (len(knobs.names),))
         self._block: contextlib.AbstractContextManager[None] | None = None
@@ -82,7 +82,7 @@ class MachineEnv(gymnasium.Env):
     def __enter__(self) -> Self:
         if self._shift:
             raise UsageError("A MachineEnv serves one with block. Make a new one.")
-        shift = Shift(self.description, self._folder if self._writes else None, self._confirm)
+        shift = Shift(self._description, self._folder if self._writes else None, self._confirm)
         block = shift.opened(self._machine, functools.partial(self._log, "best", {}))
         block.__enter__()
         self._shift, self._block = shift, block
@@ -99,12 +99,12 @@ class MachineEnv(gymnasium.Env):
     @property
     def devices(self) -> "Devices":
         """What the actions and observations mean."""
-        return devices_of(self.description)
+        return devices_of(self._description)
 
     @property
     def shots_left(self) -> int:
         """What the budget still allows. One measurement is kept back, to check the best settings at the end."""
-        pace = self.description.shots
+        pace = self._description.shots
         return max(0, pace.budget - pace.average - (self._shift.shots.taken if self._shift else 0))
 
     @property
@@ -120,7 +120,7 @@ class MachineEnv(gymnasium.Env):
         with self._working() as shift:
             self._episode, self._steps, self._over = self._episode + 1, 0, True
             if self._missteer and self._writes and shift.measured:
-                reach = self.description.knobs.missteer
+                reach = self._description.knobs.missteer
                 shift.guard.go_to(shift.best.settings + self.np_random.uniform(-reach, reach), "missteer", shift.permit)
             answer = self._observed(shift.measure(functools.partial(self._log, "reset", {})))
             self._over = False
@@ -136,27 +136,27 @@ class MachineEnv(gymnasium.Env):
             before, wanted = shift.guard.settings, self._wanted(shift, action)
             shift.guard.step(wanted, "step", shift.permit)
             self._steps, self._over = self._steps + 1, True
-            applied = np.clip((shift.guard.settings - before) / self.description.knobs.step, -1, 1)
+            applied = np.clip((shift.guard.settings - before) / self._description.knobs.step, -1, 1)
             move = {"requested": wanted, "action": applied}
             readings = shift.measure(functools.partial(self._log, "step", move))
             observation, info = self._observed(readings)
             truncated = self._cut_short(info["is_success"])
             self._over = info["is_success"] or truncated
             info["applied_action"] = applied.astype(np.float32)
-            return observation, self.description.readings.reward(readings), info["is_success"], truncated, info
+            return observation, self._description.readings.reward(readings), info["is_success"], truncated, info
 
     def preview(self, action: Any) -> Changes:
         """Each knob's setting now, and after `step(action)`. Nothing is read or written."""
-        shift, knobs = self._open_shift(), self.description.knobs
+        shift, knobs = self._open_shift(), self._description.knobs
         return knobs.changes(shift.guard.settings, limited(knobs, shift.guard.settings, self._wanted(shift, action)))
 
     def check_policy(self, agent: "Agent") -> None:
-        """Refuses an agent that was trained on other devices, or in another order or scale."""
-        check_devices(agent._recipe.devices, self.description)
+        """Refuses an agent that was trained on other devices, or in another order, scale or plane."""
+        check_policy(agent, self._description)
 
     def check_log(self, log: Path | str) -> None:
-        """Refuses a shot log of another step, weight or unit, as the machine.toml beside it tells them."""
-        check_log(Path(log), self.description)
+        """Refuses a shot log of another step, weight, unit or plane, as the machine.toml beside it tells them."""
+        check_log(Path(log), self._description)
 
     def _open_shift(self) -> Shift:
         if self._block is None or self._shift is None:
@@ -165,7 +165,7 @@ class MachineEnv(gymnasium.Env):
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[Shift]:
-        shift, pace = self._open_shift(), self.description.shots
+        shift, pace = self._open_shift(), self._description.shots
         with shift.guarded():
             if self.shots_left < pace.average:
                 raise Stopped(f"The budget of {pace.budget} shots is spent.")
@@ -177,23 +177,23 @@ class MachineEnv(gymnasium.Env):
         except ValueError:  # a ragged list
             values = np.asarray(None)
         if values.dtype.kind not in "iuf" or values.shape != self.action_space.shape:
-            raise UsageError(f"The action must be {len(self.description.knobs.names)} numbers, but it is {action!r}.")
+            raise UsageError(f"The action must be {len(self._description.knobs.names)} numbers, but it is {action!r}.")
         with np.errstate(over="ignore"):
-            return shift.guard.settings + values.astype(float) * self.description.knobs.step
+            return shift.guard.settings + values.astype(float) * self._description.knobs.step
 
     def _observed(self, readings: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        monitors = self.description.readings
+        monitors = self._description.readings
         rms = monitors.rms(readings)
         return monitors.observation(readings).astype(np.float32), {"rms": rms, "is_success": rms < monitors.goal}
 
     def _cut_short(self, solved: bool) -> bool:
-        pace = self.description.shots
+        pace = self._description.shots
         return not solved and (self._steps >= pace.horizon or self.shots_left < pace.average)
 
     def _log(self, why: str, move: dict[str, np.ndarray], shot: Shot) -> None:
         """Writes the row of a shot. The `move` goes into the first row after it, and is emptied."""
         assert self._shift
-        guard, knobs, monitors = self._shift.guard, self.description.knobs, self.description.readings
+        guard, knobs, monitors = self._shift.guard, self._description.knobs, self._description.readings
         valid, blank = not shot.problem, np.full(len(knobs.names), math.nan)
         readings = shot.readings + (0 if valid else math.nan)
         observation, rms = monitors.observation(readings), monitors.rms(readings)

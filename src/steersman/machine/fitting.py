@@ -1,6 +1,5 @@
 """Whether what a policy has learnt, or what a log holds, applies to a machine."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from steersman.beam.units import size_in
 from steersman.errors import UsageError
 from steersman.machine.description import Description, Knobs, Readings, read_description
 from steersman.machine.folder import MACHINE
 
 if TYPE_CHECKING:
     from steersman.envs.task import Devices
+    from steersman.training.agent import Agent
 
 
 def devices_of(description: Description) -> "Devices":
@@ -22,6 +23,22 @@ def devices_of(description: Description) -> "Devices":
     knobs, monitors = description.knobs, description.readings
     step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
     return Devices(knobs.names, knobs.unit, step, monitors.names, monitors.unit, weight, reference)
+
+
+def check_policy(agent: "Agent", description: Description) -> None:
+    """Its plane is that of the task it was trained on, if that has one."""
+    recipe, stated = agent._recipe, description.readings.plane
+    check_devices(recipe.devices, description)
+    if (plane := recipe.source and recipe.source.settings().get("plane")) not in ("x", "y"):
+        return
+    if not stated:
+        advice = f"To have that checked, state the machine's as plane under [readings] in {description.path}."
+        warnings.warn(f"The policy steers in plane {plane}. {advice}", stacklevel=2)
+    elif plane != stated:
+        raise UsageError(
+            f"This policy steers in plane {plane}, but {description.path} has plane {stated}. "
+            f"Train one with --set env.plane={stated}, or on that plane's matrix."
+        )
 
 
 def check_devices(trained: "Devices | None", description: Description) -> None:
@@ -48,6 +65,10 @@ def check_log(log: Path, description: Description) -> None:
         warnings.warn(f"There is no {copy}, so the step and weight of {log} are not checked.", stacklevel=2)
         return
     then = read_description(copy)
+    if {then.readings.plane, description.readings.plane} == {"x", "y"}:
+        raise UsageError(
+            f"The log {log} is of plane {then.readings.plane}, but {description.path} is not. Give another."
+        )
     sides = (
         (description.knobs, then.knobs, then.knobs.step),
         (description.readings, then.readings, then.readings.weight),
@@ -76,7 +97,7 @@ def _other_scales(group: Knobs | Readings, unit: str, scales: Sequence[float]) -
     title, key, power = ("knobs", "step", 1) if isinstance(group, Knobs) else ("readings", "weight", -1)
     if not unit:
         warnings.warn(f"The policy states no unit for its {title}, so {group.unit} is not checked.", stacklevel=3)
-    if (size := _size(unit or group.unit, group.unit)) is None:
+    if (size := size_in(unit or group.unit, group.unit)) is None:
         return f"It has its {title} in {unit}, not {group.unit}. Give channels in {unit}, or learn in {group.unit}."
     needed = np.multiply(scales, size**power)
     if np.allclose(needed, getattr(group, key), rtol=1e-5, atol=0):
@@ -85,14 +106,3 @@ def _other_scales(group: Knobs | Readings, unit: str, scales: Sequence[float]) -
     line = values[0] if len(set(values)) == 1 else f"[{', '.join(values)}]"
     why = "" if size == 1 else f", since its {title} are in {unit}"
     return f"It needs {key} = {line} under [{title}]{why}.{' For smaller moves, set max_step.' * (key == 'step')}"
-
-
-def _size(unit: str, other: str) -> float | None:
-    """Of one unit in the other, if both are lengths, both are angles, or they are the same."""
-    from steersman.beam.matrices import METRES, RADIANS
-
-    unit, other = (re.sub("[µμ]", "u", each) for each in (unit, other))
-    for sizes in (METRES, RADIANS, {unit: 1.0}):
-        if unit in sizes and other in sizes:
-            return sizes[unit] / sizes[other]
-    return None

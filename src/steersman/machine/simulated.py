@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from steersman.beam.matching import matched
 from steersman.beam.matrices import read_matrix
-from steersman.errors import UsageError, unknown
+from steersman.errors import UsageError
 from steersman.files import write_text
 from steersman.machine.description import Description
 from steersman.options import NonNegative, Real, Whole, checked
@@ -71,12 +72,12 @@ class Simulated:
 
 def _model(description: Description, matrix: str, optics: Any) -> np.ndarray:
     knobs, monitors = description.knobs, description.readings
-    options = {"knob_unit": knobs.unit, "reading_unit": monitors.unit}
-    if options.keys() & (optics := checked("machine.optics", optics or {}, dict[str, Any])):
+    if {"knob_unit", "reading_unit"} & (optics := checked("machine.optics", optics or {}, dict[str, Any])).keys():
         raise UsageError("The units come from [knobs] and [readings]. Leave them out of machine.optics.")
-    response = read_matrix(description.path.parent / checked("machine.matrix", matrix, str), **options, **optics)
-    for names, known in ((knobs.names, response.correctors), (monitors.names, response.monitors)):
-        if absent := [name for name in names if name not in known]:
-            raise unknown(f"device in {matrix}:", absent[0], known)
-    rows, columns = map(response.monitors.index, monitors.names), map(response.correctors.index, knobs.names)
-    return response.part(list(rows), list(columns)).values
+    response = read_matrix(path := description.path.parent / checked("machine.matrix", matrix, str), **optics)
+    if response.plane and monitors.plane not in ("", response.plane):
+        raise UsageError(
+            f"{path} gives plane {response.plane}, but readings.plane is {monitors.plane}. "
+            f'Give that plane\'s matrix or, for a Twiss table, add optics = {{ plane = "{monitors.plane}" }}.'
+        )
+    return matched(path, response, monitors.names, knobs.names, monitors.unit, knobs.unit)

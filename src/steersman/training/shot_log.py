@@ -1,10 +1,8 @@
 """Reading the transitions in a shot log, such as `steersman tune` writes."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +10,14 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from steersman.beam import user_files
+from steersman.beam.cells import rows_of, to_number
 from steersman.envs import spaces
 from steersman.envs.task import Devices
 from steersman.errors import UsageError
 
 COLUMNS = ("episode", "valid", "reward", "terminated", "truncated")
 FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
+HEADER = re.compile(r'(^|[,;\t])[\s"]*action:')
 
 
 class Transition(NamedTuple):
@@ -29,7 +29,7 @@ class Transition(NamedTuple):
     truncated: bool
 
 
-class Row(NamedTuple):
+class Shot(NamedTuple):
     place: str
     cells: dict[str, str]
     decimal_commas: bool
@@ -40,12 +40,8 @@ class Row(NamedTuple):
         return flag
 
     def number(self, column: str) -> float:
-        text = self.cells[column].replace("−", "-")
-        try:
-            number = float(text.replace(",", ".") if self.decimal_commas else text)
-        except ValueError:
-            number = math.nan
-        if not abs(number) < spaces.LARGEST_BOUND:
+        number = to_number(text := self.cells[column])
+        if not abs(number) < spaces.LARGEST_BOUND or ("," in text and not self.decimal_commas):
             raise UsageError(f"{self.place} has {text[:40]!r} under {column}. Write a number, or set valid to 0.")
         return number
 
@@ -81,33 +77,23 @@ def read_transitions(
     return transitions
 
 
-def _table(path: Path) -> tuple[list[str], Iterator[Row]]:
+def _table(path: Path) -> tuple[list[str], list[Shot]]:
     """The header is the first line that names an action, so titles may stand above it."""
-    text = user_files.decode(path, user_files.read_bytes(path))
-    lines = io.StringIO(text, newline=None).readlines()
-    top = next((at for at, line in enumerate(lines) if re.search(r"(^|[,;\t])[\s\"]*action:", line)), None)
-    if top is None:
+    lines = user_files.lines_of(user_files.read_text(path))
+    if (top := next((at for at, line in enumerate(lines) if HEADER.search(line)), None)) is None:
         raise UsageError(f"{path} is not a shot log: it has no column such as action:KNOB. Give a shots.csv.")
     delimiter = max(",;\t", key=lines[top].count)
-    reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        (_, header), *body = [(top + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise UsageError(f"Line {top + reader.line_num} of {path} is not valid CSV ({error}). Mend it.") from None
+    (_, header), *body = rows_of(path, [""] * top + lines[top:], delimiter)
     for name in (*COLUMNS, *(name for name in header if name.startswith(("action:", "observation:")))):
         if header.count(name) != 1:
             raise UsageError(f"{path} has {header.count(name)} columns named {name}. A shot log needs one.")
-
-    def rows() -> Iterator[Row]:
-        for line, cells in body:
-            if any(cells) and len(cells) != len(header):
-                raise UsageError(
-                    f"Line {line} of {path} has {len(cells)} cells, but the header has {len(header)}. Mend it."
-                )
-            if any(cells):
-                yield Row(f"Line {line} of {path}", dict(zip(header, cells, strict=True)), delimiter != ",")
-
-    return header, rows()
+    rows = []
+    for line, texts in body:
+        place = f"Line {line} of {path}"
+        if len(texts) != len(header):
+            raise UsageError(f"{place} has {len(texts)} cells, but the header has {len(header)}. Mend it.")
+        rows.append(Shot(place, dict(zip(header, texts, strict=True)), decimal_commas=delimiter != ","))
+    return header, rows
 
 
 def _columns(path: Path, header: list[str], kind: str, space: Any, names: Sequence[str] | None) -> list[str]:
