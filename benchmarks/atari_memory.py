@@ -123,10 +123,11 @@ def first_process(arguments, folder):
 
 
 def second_process(arguments, folder):
-    from steersman.training.agent import resume
+    from steersman.training.agent import agent_of
+    from steersman.training.core import Core
 
     table = Table(folder)
-    resume(agent := new_agent(arguments), folder / "run")
+    agent = agent_of(Core.resume(new_agent(arguments)._recipe, folder / "run"))
     table.row("New process: resume the folder")
     restored = checksum(agent)
     table.start()

@@ -91,7 +91,7 @@ def rows(*columns):
 
 def assert_same_run(one, other):
     """Bit-equal in all that a checkpoint holds."""
-    first, second = one._checkpoint().groups, other._checkpoint().groups
+    first, second = one._core.checkpoint().groups, other._core.checkpoint().groups
     assert {group: set(arrays) for group, arrays in first.items()} == {g: set(a) for g, a in second.items()}
     for group, arrays in first.items():
         for name, array in arrays.items():

@@ -6,7 +6,7 @@ A dataclass may hold others as parts; their options join its own in one flat nam
 import dataclasses
 import functools
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,7 +31,8 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Whole = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_number)]
 Count = Annotated[Whole, Field(ge=1)]
-
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+EpisodeCount = Annotated[Whole, Field(le=100_000)]
 
 NONZERO = "neither 0 nor empty"  # a condition for `only_if`
 
@@ -144,6 +145,12 @@ def plain_fields(whole: Any) -> dict[str, Any]:
     return {field.name: value for field in dataclasses.fields(whole) if plain(value := getattr(whole, field.name))}
 
 
+def check_known(names: Iterable[str], options: Mapping[str, Option], owner: str) -> None:
+    for name in names:
+        if name not in options:
+            raise unknown(f"{owner} option", name, [known for known in options if not known.startswith("_")])
+
+
 def configure(whole: T, settings: Mapping[str, Any], owner: str, *, preset: Mapping[str, Any] | None = None) -> T:
     """A copy of `whole` with `preset` and then `settings` applied. `owner` names it in messages.
 
@@ -151,9 +158,7 @@ def configure(whole: T, settings: Mapping[str, Any], owner: str, *, preset: Mapp
     """
     options = options_of(whole)
     values = {**(preset or {}), **settings}
-    for name in values:
-        if name not in options:
-            raise unknown(f"{owner} option", name, [known for known in options if not known.startswith("_")])
+    check_known(values, options, owner)
     whole = _replace(whole, {name: options[name].check(value) for name, value in values.items()})
     options = options_of(whole)
     values = {name: found.value for name, found in options.items()}

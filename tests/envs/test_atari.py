@@ -17,7 +17,8 @@ from steersman.envs.atari import for_evaluation
 from steersman.envs.source import Source
 from steersman.options import settings_of
 from steersman.training import settings
-from steersman.training.agent import resume
+from steersman.training.agent import agent_of
+from steersman.training.core import Core
 
 pytestmark = pytest.mark.heavy
 TINY = {"network": "mlp", "hidden_sizes": (8,), "replay_capacity": 200, "warmup_steps": 50, "batch_size": 4}
@@ -187,7 +188,7 @@ def test_a_run_resumes_exactly_and_logs_whole_games(tmp_path):
 
     new().learn(554, out=tmp_path, eval_episodes=0)
     with warnings.catch_warnings(action="error", category=UserWarning):
-        resume(resumed := new(), tmp_path)
+        resumed = agent_of(Core.resume(new()._recipe, tmp_path))
         resumed.learn(446, out=tmp_path, eval_episodes=1)
         assert_same_run(resumed, unbroken := new().learn(1000))
         assert_same_run(steersman.load(tmp_path).learn(20), unbroken.learn(20))

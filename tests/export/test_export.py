@@ -94,7 +94,7 @@ def naf():
     agent = stirred("per-naf2", preset="steering")
     names = ('K"1', "K2\n'''", "{{ 3 }}\\")
     devices = Devices(names, "µrad", (1, 2, 3), ("a", "b", "c", "d"), "mm", (1, 1, 1, 10), (0, 0, 1, 2))
-    agent._recipe = agent._recipe._replace(devices=devices)
+    agent._core.recipe = agent._recipe._replace(devices=devices)
     return agent
 
 

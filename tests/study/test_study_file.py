@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from steersman import UsageError
 from steersman.cli.listing import list_all
-from steersman.study.recipes import config_of, recipe_of
+from steersman.study.recipes import prepare
 from steersman.study.shipped import all_studies
 from steersman.study.study_file import read_study
 
@@ -71,7 +71,7 @@ def test_a_wrapper_acts_once_and_the_settings_under_it_are_recorded(plan_of):
     wrappers = 'agent_wrappers = "steersman:halve_tau"\ntask_wrappers = "steersman.study.bugs:UnscaledActions"'
     with mock.patch("steersman.halve_tau", halve_tau, create=True):
         (case,) = plan_of(f"{BASE}set = {{ tau = 0.1, env.noise = 0.05 }}\n{wrappers}").cases
-        config = config_of(case, 0)
+        config = prepare(case, 0).config()
     assert (case.options["tau"], config["tau"], config["env"]["noise"]) == (0.1, 0.05, 0.05)
 
 
@@ -150,5 +150,5 @@ def test_each_shipped_study_is_sound(name, linac4_data):
 def test_a_run_of_a_study_has_the_task_and_the_devices_of_an_agent_with_its_seed(tmp_path):
     (path := tmp_path / "study.toml").write_text('agents = "naf"\ntasks = ["fel-drifting", "awake"]\n')
     drifting, awake = read_study(str(path)).cases
-    assert [config_of(drifting, seed)["env"]["run_seed"] for seed in (3, 4)] == [3, 4]
-    assert recipe_of(awake, 0).devices.knobs[0] == "MCAWA.430029"
+    assert [prepare(drifting, seed).config()["env"]["run_seed"] for seed in (3, 4)] == [3, 4]
+    assert prepare(awake, 0).recipe.devices.knobs[0] == "MCAWA.430029"

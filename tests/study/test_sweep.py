@@ -15,7 +15,7 @@ from steersman.envs.pendulum import PENDULUM
 from steersman.presets import all_presets
 from steersman.replay.feed import Batch, Clock
 from steersman.study import bugs, trials
-from steersman.study.recipes import recipe_of
+from steersman.study.recipes import prepare
 from steersman.study.sweep import check_continues, jobs, sweep
 
 OPTIONS = {"hidden_sizes": [8], "batch_size": 8, "loss": "squared"}
@@ -187,7 +187,7 @@ def test_the_wrappers_put_the_bugs_back():
 
 def test_one_priority_is_the_loss_of_the_batch(plan_of):
     (case,) = plan_of(STUDY + 'agent_wrappers = "steersman.study.bugs:one_priority_a_batch"').cases
-    naf, key = recipe_of(case, 0).algorithm(), jax.random.key(0)
+    naf, key = prepare(case, 0).recipe.algorithm(), jax.random.key(0)
     obs = np.zeros((2, 10), np.float32)  # so that V and μ are 0, and each error is the reward
     batch = Batch(obs, obs, np.float32([0.2, 0.6]), np.zeros(2), obs, np.ones(2))
     report = jax.jit(lambda: naf.update(naf.init(key, obs[0]), key, batch, Clock(0, 0))[1])()

@@ -20,7 +20,7 @@ SPEED = "Train/StepsPerSecond"
 
 @pytest.fixture(autouse=True)
 def no_pictures_and_no_registrations():
-    with mock.patch.dict(dispatch.REGISTERED), mock.patch("steersman.training.agent.draw_pictures"):
+    with mock.patch.dict(dispatch.REGISTERED), mock.patch("steersman.training.learning.draw_pictures"):
         yield
 
 

@@ -1,6 +1,7 @@
 """Copies of an environment, images, other networks, and what on-policy agents are fed."""
 
 import functools
+import multiprocessing
 import os
 
 import flax.linen as nn
@@ -52,6 +53,46 @@ def test_an_error_in_a_spawned_copy_reaches_the_user_and_learning_goes_on():
         agent.learn(10)
     assert error.value.args[0] != os.getpid()
     assert agent.learn(6).steps == 8
+
+
+class Closing(Aim):
+    closed = 0
+
+    def close(self):
+        self.closed += 1
+
+
+def test_closing_closes_what_the_agent_made_once_and_learning_goes_on_as_if_unbroken():
+    made = []
+
+    def make():
+        made.append(Closing())
+        return made[-1]
+
+    agent = small(make, num_envs=2).learn(14)
+    agent.evaluate(1, env=make)
+    assert [env.closed for env in made] == [0, 0, 1]
+    agent.close()
+    agent.close()
+    assert [env.closed for env in made] == [1, 1, 1]
+    assert_same_run(agent.learn(16), small(Aim, num_envs=2).learn(30))
+    assert [env.closed for env in made] == [1, 1, 1, 0, 0]
+
+
+def test_closing_leaves_the_users_own_object_open():
+    agent = small(env := Closing())
+    agent.evaluate(1, env=env)
+    agent.close()
+    assert env.closed == 0
+
+
+@pytest.mark.heavy
+def test_closing_ends_the_spawned_processes():
+    before = set(multiprocessing.active_children())
+    agent = small(Aim, num_envs=2, spawn=True).learn(4)
+    assert len(spawned := set(multiprocessing.active_children()) - before) == 2
+    agent.close()
+    assert not spawned & set(multiprocessing.active_children())
 
 
 def test_compiled_copies_learn():

@@ -60,7 +60,7 @@ def small_pieces():
 
 def learn(agent, steps, out):
     agent.learn(steps)
-    RunFolder(out).write_checkpoint(agent._checkpoint())
+    RunFolder(out).write_checkpoint(agent._core.checkpoint())
     return {path.name: path.stat().st_ino for path in out.glob("checkpoints/blocks/*")}
 
 

@@ -94,7 +94,7 @@ def test_the_compiled_loop_agrees_with_the_host_loop():
 )
 def test_the_loop_and_the_preset_follow_from_the_environment(make, loop):
     agent = steersman.Agent("per-naf2", make()).learn(0)
-    assert (type(agent._trainer._loop).__name__, agent.summary()["preset"]) == (loop, "steering")
+    assert (type(agent._core.trainer._loop).__name__, agent.summary()["preset"]) == (loop, "steering")
 
 
 @pytest.mark.parametrize("make", [Aim, CounterTask])
@@ -231,7 +231,7 @@ def test_warm_up_acts_uniformly_and_learns_nothing():
 def test_the_compiled_loop_never_copies_the_replay():
     """A copy would make each step as slow as the replay is large."""
     agent = small(CounterTask(), replay_capacity=4112).learn(1)
-    inner, loop = agent._session, agent._trainer._loop
+    inner, loop = agent._session, agent._core.trainer._loop
     world = compiled_loop.World(*jax.device_put((loop._episodes, inner.fresh, inner.seeds)))
     code = compiled_loop.run_chunk.lower(inner.learner, loop._task, inner.progress, world, np.int32(1)).compile()
     large = re.findall(r"= \w+\[(?:4112|8227|257,16)\b\S* ([\w-]+)\(", code.as_text())

@@ -62,21 +62,24 @@ def train(
 
     from steersman.envs.source import Source
     from steersman.options import Whole, checked
-    from steersman.training.agent import Agent, Seed, resume
+    from steersman.training.agent import agent_of
+    from steersman.training.core import Core
+    from steersman.training.recipe import Recipe
     from steersman.training.run_folder import RunFolder
-    from steersman.training.settings import check_names, wants_host
+    from steersman.training.settings import wants_host
 
     name = checked("agent", agent or run.get("agent", "per-naf2"), str)
-    check_names(name, options)
     env = checked("env", env or run.get("env", "awake"), str)
-    seed = checked("seed", run.get("seed", 0) if seed is None else seed, Seed)
-    source = Source.named(env, env_options, host=wants_host(options)).for_run(seed)
-    steps = checked("steps", run.get("steps", source.steps) if steps is None else steps, Whole)
-    learner = Agent(name, source, seed=seed, preset=preset or run.get("preset"), **options)
+    steps = checked("steps", run.get("steps") if steps is None else steps, Whole | None)
+    preset = checked("preset", preset or run.get("preset"), str | None)
+    seed = run.get("seed", 0) if seed is None else seed
+    recipe = Recipe.new(name, Source.named(env, env_options, host=wants_host(options)), seed, preset, options)
+    assert recipe.source
     if names_file(env):
-        _show_beamline(source.task)
-    out = out or unused_run_folder(f"{name}-{Path(env).name if names_file(env) else source.name}")
-    resume(learner, out)
+        _show_beamline(recipe.source.task)
+    steps = recipe.source.steps if steps is None else steps
+    out = out or unused_run_folder(f"{name}-{recipe.source.label}")
+    learner = agent_of(Core.resume(recipe, out))
     if learner.steps > steps:
         raise UsageError(f"{out} has {learner.steps} steps already, more than {steps}. Raise --steps to extend it.")
     if learner.steps:
@@ -96,6 +99,8 @@ def train(
         saved, where = RunFolder(out).saved_steps(), shlex.quote(str(out))
         print(f"Stopped, and saved at step {saved}. To resume, repeat the command with --out {where}", file=sys.stderr)
         raise
+    finally:
+        learner.close()
     show_summary(json.loads((out / "summary.json").read_text("utf-8")), out)
 
 

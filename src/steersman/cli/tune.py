@@ -117,9 +117,9 @@ def _tuner(
     options: dict[str, Any],
 ) -> "Tuner":
     from steersman.machine.tuning import Tuner
-    from steersman.options import checked
+    from steersman.options import Seed, checked
     from steersman.training import settings
-    from steersman.training.agent import Agent, Seed, load
+    from steersman.training.agent import Agent, load
     from steersman.training.saved import load_policy
 
     checked("seed", seed, Seed)

@@ -78,7 +78,7 @@ class AgentAdapter:
     def bundle_and_checkpoint(self, checkpoint_dir: Path | str, iteration_number: int) -> dict[str, Any]:
         """Writes `agent.<iteration_number>.safetensors`, which `steersman.load` opens."""
         folder = Path(checkpoint_dir)
-        checkpoint.write(folder / f"{PREFIX}{iteration_number}{SUFFIX}", self.agent._checkpoint(), folder / BLOCKS)
+        checkpoint.write(folder / f"{PREFIX}{iteration_number}{SUFFIX}", self.agent._core.checkpoint(), folder / BLOCKS)
         return {"observation": self._observation, "evaluated": self._evaluated}
 
     def unbundle(self, checkpoint_dir: Path | str, iteration_number: int, bundle_dictionary: dict[str, Any]) -> bool:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import gymnasium
 from gymnasium import wrappers
@@ -31,6 +32,15 @@ FORGETFUL = (
 )
 
 
+@runtime_checkable
+class Discerning(Protocol):
+    """An environment, such as a machine, that refuses what was learnt or logged on other devices."""
+
+    def check_policy(self, agent: Any) -> None: ...
+
+    def check_log(self, log: Path) -> None: ...
+
+
 @dataclasses.dataclass
 class Source:
     name: str
@@ -38,6 +48,9 @@ class Source:
     factory: Callable[[], gymnasium.Env] | None  # None if there is only the user's one object
     by_name: bool = False  # whether the name and the options are enough to make it again
     prefers_gymnasium: bool = False  # to a pure-JAX task of the same name
+
+    def __post_init__(self) -> None:
+        self._owned: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     @classmethod
     def of(cls, env: Any, *, host: bool = False) -> Self:
@@ -56,7 +69,8 @@ class Source:
         elif isinstance(env, gymnasium.Env):
             source = cls(*_identify(env), None)
         elif callable(env) and isinstance(first := env(), gymnasium.Env):
-            source, env = cls(*_identify(first), env), first
+            source = cls(*_identify(first), env)
+            env = source.own(first)
         else:
             raise UsageError(
                 f"The environment must be a name, a gymnasium.Env or a function that makes one, but it is {env!r}. "
@@ -88,18 +102,38 @@ class Source:
     @functools.cached_property
     def env(self) -> gymnasium.Env:
         assert self.factory
-        return self.factory()
+        return self.own(self.factory())
 
     def another(self) -> gymnasium.Env:
         """A further copy of the environment."""
         assert self.factory
         if (env := self.factory()).unwrapped is self.env.unwrapped:
             raise UsageError(f"The function gives the same {self.name} each time. Make a new one, or pass the object.")
-        return env
+        return self.own(env)
+
+    def own(self, closable: Any) -> Any:
+        """Leaves it to `close` to close this, if it is then still in use."""
+        self._owned[id(closable)] = closable
+        return closable
+
+    def close(self) -> None:
+        """Closes all that was made here, but no object of the user's. `env` is made again when it is needed."""
+        owned = dict(self._owned)
+        self._owned.clear()
+        if self.made and id(self.env) in owned:
+            self.options = self.settings()
+            del self.env
+        for closable in owned.values():
+            closable.close()
 
     @property
     def made(self) -> bool:
         return "env" in vars(self)
+
+    @property
+    def label(self) -> str:
+        """The name, without the folders of a file."""
+        return Path(self.name).name if names_file(self.name) else self.name
 
     @property
     def task(self) -> Task | None:
@@ -132,9 +166,12 @@ class Source:
         return found if isinstance(found := getattr(self.env.unwrapped, "devices", None), Devices) else None
 
     def check_policy(self, agent: Any) -> None:
-        """Lets a machine refuse an agent that was trained on other devices."""
-        if self.devices and hasattr(self.env.unwrapped, "check_policy"):
-            self.env.unwrapped.check_policy(agent)
+        if self.devices and isinstance(machine := self.env.unwrapped, Discerning):
+            machine.check_policy(agent)
+
+    def check_log(self, log: Path) -> None:
+        if self.devices and isinstance(machine := self.env.unwrapped, Discerning):
+            machine.check_log(log)
 
     def settings(self) -> dict[str, Any]:
         """The options, with a task's defaults filled in once it has been made."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from steersman.machine.environment import MachineEnv
 from steersman.training.agent import Agent, agent_of
+from steersman.training.core import Core
 from steersman.training.run_folder import RunFolder
 
 
@@ -18,7 +19,7 @@ class Tuner:
 
     def rehearse(self) -> None:
         """Plays on made-up readings with a stand-in, so that all is compiled before the first write."""
-        tuner = Tuner(agent_of(self._agent._recipe) if self._learns else self._agent, self._learns)
+        tuner = Tuner(agent_of(Core(self._agent._recipe)) if self._learns else self._agent, self._learns)
         first, *others = np.random.default_rng(0).normal(size=(3, *self._agent.observation_space.shape))  # type: ignore[misc]
         action = tuner.begin(first)
         for observation, over in zip(others, (False, True), strict=True):
@@ -50,7 +51,7 @@ class Tuner:
     def save(self, out: Path) -> None:
         """Makes `out` a run folder, if the agent has learnt something and is whole."""
         if self._learns and self._agent.steps and self._agent._session.sound():
-            RunFolder(out).write_checkpoint(self._agent._checkpoint())
+            RunFolder(out).write_checkpoint(self._agent._core.checkpoint())
 
     def _act(self, observation: np.ndarray) -> np.ndarray:
         if self._learns:

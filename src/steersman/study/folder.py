@@ -45,7 +45,6 @@ class StudyFolder:
     @contextlib.contextmanager
     def claimed(self, plan: Plan) -> Iterator[None]:
         """Keeps other sweeps out, and makes `plan` the one that reports go by. No result is removed."""
-        self.check_usable()
         with lock_folder(self.path, "Another sweep is at work"):
             stored = {"format": FORMAT, **plan._asdict(), "cases": [case._asdict() for case in plan.cases]}
             write_text(self.plan_file, json.dumps(stored, indent=1) + "\n")

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import pkgutil
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
@@ -16,39 +16,45 @@ from steersman.envs.task import Task
 from steersman.errors import UsageError
 from steersman.options import configure, options_of
 from steersman.study.plan import ENV, Case, split_options
-from steersman.training import settings
 from steersman.training.recipe import Recipe
+from steersman.training.settings import wants_host
 
 
-def recipe_of(case: Case, seed: int) -> Recipe:
+class Prepared(NamedTuple):
+    """A run's recipe, and the `bare` one that it would have without the wrappers of its case."""
+
+    case: Case
+    recipe: Recipe
+    bare: Recipe
+
+    def config(self) -> dict[str, Any]:
+        """Every resolved setting as plain data, with the task's own from under its wrappers."""
+        config = self.recipe.config(self.case.steps)
+        assert self.bare.source
+        config["env"], config["run"]["env"] = self.bare.source.settings(), self.bare.source.name
+        config["run"] |= {"task_wrappers": self.case.task_wrappers, "agent_wrappers": self.case.agent_wrappers}
+        return json.loads(json.dumps(config))
+
+
+def prepare(case: Case, seed: int) -> Prepared:
     options, task_options = split_options(case.options)
     if ":" in case.agent:
         register_agent(case.agent, _imported(case.agent))
     if case.task in TASKS:
         for name in options.keys() & options_of(default_task(case.task)).keys():
             raise UsageError(f"{name} is an option of the task. Write it as {ENV}{name}.")
-    settings.check_names(case.agent, options)
-    source = _source(case.task, task_options, settings.wants_host(options)).for_run(seed)
-    preset = settings.choose_preset(case.agent, case.preset or None, source.preset)
-    for name in case.task_wrappers:
-        source = _wrapped(source, name)
-    spaces = source.env.observation_space, source.env.action_space
-    resolved = settings.resolve(case.agent, settings.starting_values(case.agent, preset, spaces[0], options), options)
-    for name in case.agent_wrappers:
-        if not callable(wrap := _imported(name)) or not isinstance(algorithm := wrap(resolved.algorithm), Algorithm):
-            raise UsageError(f"{name} under agent_wrappers must return an Algorithm when it is called with one.")
-        resolved = dataclasses.replace(resolved, algorithm=algorithm)
-    return Recipe(case.agent, seed, preset, resolved, *spaces, source, source.devices)
-
-
-def config_of(case: Case, seed: int) -> dict[str, Any]:
-    """Every resolved setting as plain data, with the task's own from under its wrappers."""
-    config = recipe_of(case, seed).config(case.steps)
+    source = _source(case.task, task_options, wants_host(options))
+    recipe = bare = Recipe.new(case.agent, source, seed, case.preset or None, options)
     if case.task_wrappers:
-        bare = recipe_of(case._replace(task_wrappers=[]), seed).config(case.steps)
-        config["env"], config["run"]["env"] = bare["env"], bare["run"]["env"]
-    config["run"] |= {"task_wrappers": case.task_wrappers, "agent_wrappers": case.agent_wrappers}
-    return json.loads(json.dumps(config))
+        assert bare.source
+        wrapped = functools.reduce(_wrapped, case.task_wrappers, bare.source)
+        recipe = Recipe.new(case.agent, wrapped, seed, bare.preset, options)
+    settings = recipe.settings
+    for name in case.agent_wrappers:
+        if not callable(wrap := _imported(name)) or not isinstance(algorithm := wrap(settings.algorithm), Algorithm):
+            raise UsageError(f"{name} under agent_wrappers must return an Algorithm when it is called with one.")
+        settings = dataclasses.replace(settings, algorithm=algorithm)
+    return Prepared(case, recipe._replace(settings=settings), bare)
 
 
 def _source(name: str, options: dict[str, Any], host: bool) -> Source:

@@ -14,11 +14,11 @@ from steersman.agents.registry import AGENTS
 from steersman.envs.registry import TASKS
 from steersman.errors import UsageError, unknown
 from steersman.files import read_toml
-from steersman.options import Count, Whole, checked, settings_of
+from steersman.options import Count, EpisodeCount, Whole, checked, settings_of
 from steersman.study import shipped
 from steersman.study.crossings import crossings
 from steersman.study.plan import ENV, Case, Plan
-from steersman.study.recipes import recipe_of
+from steersman.study.recipes import prepare
 
 MOST_CASES, MOST_RUNS = 5_000, 200_000
 FACTORS = ["prioritized", "twins"]
@@ -37,7 +37,7 @@ GRID_KEYS: dict[str, Any] = {
     "tasks": Names,
     "steps": Count,
     "preset": str,
-    "eval_episodes": Annotated[Whole, Field(le=100_000)],
+    "eval_episodes": EpisodeCount,
     "label": str,
     "task_wrappers": Names,
     "agent_wrappers": Names,
@@ -147,18 +147,14 @@ def _cases(grid: Mapping[str, Any], compared: list[str]) -> Iterator[Case]:
 
 def _completed(case: Case, compared: list[str]) -> Case:
     """`case` with its options in their own types, so that 0 and 0.0 are the same case."""
-    recipe = recipe_of(case, seed=0)
+    _, recipe, bare = prepare(case, seed=0)
     recipe.algorithm()
-    assert recipe.source
+    assert recipe.source and bare.source
     if not case.steps:
         raise UsageError("steps is missing. Only a built-in task has a budget of its own.")
-    if case.steps % (copies := recipe.settings.num_envs):
-        raise UsageError(f"steps must be a multiple of num_envs={copies}, since the copies step together.")
+    recipe.settings.check_multiple("steps", case.steps)
     if recipe.settings.loop == "compiled" and recipe.source.task is None:
         raise UsageError("loop='compiled' needs a pure-JAX task. Leave loop out.")
-    wrapped = case.task_wrappers or case.agent_wrappers
-    bare = recipe_of(case._replace(task_wrappers=[], agent_wrappers=[]), seed=0) if wrapped else recipe
-    assert bare.source
     resolved = case.options | settings_of(bare.settings) | {ENV + k: v for k, v in bare.source.settings().items()}
     options, levels = (
         {name: resolved[name] for name in names if name in resolved} for names in (case.options, compared)

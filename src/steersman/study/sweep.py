@@ -16,7 +16,7 @@ from steersman.errors import UsageError
 from steersman.study.folder import DONE, FAILED, MISSING, StudyFolder
 from steersman.study.job import Job
 from steersman.study.plan import Plan, Run
-from steersman.study.recipes import config_of
+from steersman.study.recipes import prepare
 from steersman.study.together import shape_of
 from steersman.training.run_folder import differences
 
@@ -40,7 +40,7 @@ def check_continues(folder: StudyFolder, plan: Plan) -> None:
     for case in plan.cases:
         done = ((seed, found) for seed in plan.seeds if (found := folder.result(Run(case, seed)))["status"] == DONE)
         for seed, result in itertools.islice(done, 1):
-            if changes := differences(result["config"], config_of(case, seed)):
+            if changes := differences(result["config"], prepare(case, seed).config()):
                 raise UsageError(
                     f"{folder.path} holds {case.name} with other settings: {changes[0]}. Choose another --out."
                 )

@@ -10,32 +10,32 @@ import numpy as np
 
 from steersman.errors import NonFiniteError
 from steersman.study.plan import Case
-from steersman.study.recipes import recipe_of
-from steersman.training.agent import Agent
+from steersman.study.recipes import prepare
 from steersman.training.compiled_loop import CHUNK_ROWS, World, blank_episodes, log_chunk, run_chunk
 from steersman.training.compiling import compiled
+from steersman.training.core import Core
 
 _run_chunks = compiled(jax.vmap(run_chunk.__wrapped__, (0, 0, 0, 0, None)))
 
 
 def shape_of(case: Case) -> Hashable | None:
     """Equal for cases that differ only in traced numbers; None for one that needs the host loop."""
-    recipe = recipe_of(case, seed=0)
+    recipe = prepare(case, seed=0).recipe
     if recipe.source is None or recipe.source.task is None or recipe.settings.on_host:
         return None
     leaves, structure = jax.tree.flatten((recipe.algorithm(), recipe.source.task))
     return case.steps, recipe.settings.num_envs, structure, tuple(map(np.shape, leaves))
 
 
-def learn_together(agents: list[Agent], steps: int, width: int) -> list[NonFiniteError | None]:
+def learn_together(agents: list[Core], steps: int, width: int) -> list[NonFiniteError | None]:
     """Trains new `agents`, and returns the fault that stopped each, if any.
 
     Spare lanes repeat the first agent: rounding depends on the `width`, and must not depend on a run's company.
     """
-    sessions = [agent._session for agent in agents]
+    sessions = [agent.session for agent in agents]
 
-    def lane(agent: Agent) -> Any:
-        session, task = agent._session, agent._trainer.checked_source().task
+    def lane(agent: Core) -> Any:
+        session, task = agent.session, agent.trainer.checked_source().task
         assert task
         world = World(blank_episodes(task, session.seeds), session.fresh, session.seeds)  # type: ignore[arg-type]
         return session.learner, task, session.progress, world

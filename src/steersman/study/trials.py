@@ -15,9 +15,10 @@ import numpy as np
 from steersman.errors import NonFiniteError, UsageError
 from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
 from steersman.study.plan import Run
-from steersman.study.recipes import config_of, recipe_of
+from steersman.study.recipes import Prepared, prepare
 from steersman.study.together import learn_together
-from steersman.training.agent import Agent, agent_of, resume
+from steersman.training.agent import Agent, agent_of
+from steersman.training.core import Core
 from steersman.training.episodes import shots_to_converge
 from steersman.training.trainer import CHECKPOINT_SECONDS
 
@@ -29,11 +30,11 @@ def run_alone(folder: StudyFolder, run: Run, keep: bool) -> None:
         if folder.missing([run]):
             started, out = time.perf_counter(), folder.run_folder(run)
             with _failure_recorded(folder, [run]):
-                agent = agent_of(recipe_of(*run))
-                resume(agent, out)
-                with warnings.catch_warnings(record=True) as caught:  # such as that a resume is not exact
-                    _learn(agent, run, out, keep)
-                result = _result(agent, run, time.perf_counter() - started, together=1)
+                prepared = prepare(*run)
+                with contextlib.closing(agent_of(Core.resume(prepared.recipe, out))) as agent:
+                    with warnings.catch_warnings(record=True) as caught:  # such as that a resume is not exact
+                        _learn(agent, run, out, keep)
+                    result = _result(agent, prepared, time.perf_counter() - started, together=1)
                 folder.write_result(run, {**result, "warning": str(caught[0].message) if caught else None})
             if not keep and folder.result(run)["status"] == DONE:
                 shutil.rmtree(out, ignore_errors=True)
@@ -46,14 +47,15 @@ def run_together(folder: StudyFolder, runs: list[Run], width: int) -> None:
             locks.enter_context(folder.run_lock(run))
         if runs := folder.missing(runs):
             with _failure_recorded(folder, runs):
-                started, agents = time.perf_counter(), [agent_of(recipe_of(*run)) for run in runs]
-                faults = learn_together(agents, runs[0].case.steps, width)
+                started, prepared = time.perf_counter(), [prepare(*run) for run in runs]
+                cores = [Core(each.recipe) for each in prepared]
+                faults = learn_together(cores, runs[0].case.steps, width)
                 seconds = (time.perf_counter() - started) / len(runs)
-                for run, agent, fault in zip(runs, agents, faults, strict=True):
+                for run, core, each, fault in zip(runs, cores, prepared, faults, strict=True):
                     with _failure_recorded(folder, [run]):
                         if fault:
                             raise fault
-                        folder.write_result(run, _result(agent, run, seconds, together=width))
+                        folder.write_result(run, _result(agent_of(core), each, seconds, together=width))
 
 
 @contextlib.contextmanager
@@ -79,8 +81,8 @@ def _learn(agent: Agent, run: Run, out: Path, keep: bool) -> None:
         agent.learn(steps - agent.steps, out=out, eval_episodes=0)
 
 
-def _result(agent: Agent, run: Run, seconds: float, together: int) -> dict[str, Any]:
-    case, episodes = run.case, agent.episodes
+def _result(agent: Agent, prepared: Prepared, seconds: float, together: int) -> dict[str, Any]:
+    case, episodes = prepared.case, agent.episodes
     scores = {name: value for name, value in agent.summary().items() if name not in (*agent._recipe.names(), "steps")}
     scores["mean_return"] = float(episodes["return"].mean()) if len(episodes["return"]) else None
     if steering := "is_success" in episodes:
@@ -97,5 +99,5 @@ def _result(agent: Agent, run: Run, seconds: float, together: int) -> dict[str, 
         "seconds": round(seconds, 3),
         "device": jax.devices()[0].device_kind,
         "together": together,
-        "config": config_of(*run),
+        "config": prepared.config(),
     }

@@ -1,6 +1,7 @@
 """Questions to a policy about raw observations. None of them changes what the agent goes on to learn."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,46 +24,44 @@ exploit = compiled(Learner.exploit)
 
 
 @compiled
-def explore(learner: Learner, policy: Policy, stacks: jax.Array, clock: Clock, count: jax.Array) -> jax.Array:
+def _explore(learner: Learner, policy: Policy, stacks: jax.Array, clock: Clock, count: jax.Array) -> jax.Array:
     carry = jax.vmap(learner.algorithm.first_carry, axis_size=len(stacks))()
     return learner.explore(policy, learner.key(PREDICT, count), stacks, carry, clock).action
 
 
 @compiled
-def value(learner: Learner, policy: Policy, stacks: jax.Array) -> jax.Array:
+def _value(learner: Learner, policy: Policy, stacks: jax.Array) -> jax.Array:
     values = jax.vmap(learner.algorithm.value, (None, 0))(policy.state, learner.view(policy.scalers, stacks))
     return values * learner.algorithm.scaling.reward_unit(policy.scalers)
 
 
 @compiled
-def q_value(learner: Learner, policy: Policy, stacks: jax.Array, actions: jax.Array) -> jax.Array:
+def _q_value(learner: Learner, policy: Policy, stacks: jax.Array, actions: jax.Array) -> jax.Array:
     obs = learner.view(policy.scalers, stacks)
     values = jax.vmap(learner.algorithm.q_value, (None, 0, 0))(policy.state, obs, actions)
     return values * learner.algorithm.scaling.reward_unit(policy.scalers)
 
 
 @compiled
-def all_q_values(learner: Learner, policy: Policy, stacks: jax.Array) -> jax.Array:
+def _all_q_values(learner: Learner, policy: Policy, stacks: jax.Array) -> jax.Array:
     def of_action(action: jax.Array) -> jax.Array:
-        return q_value.__wrapped__(learner, policy, stacks, jnp.full(len(stacks), action))
+        return _q_value.__wrapped__(learner, policy, stacks, jnp.full(len(stacks), action))
 
     return jax.vmap(of_action, out_axes=1)(jnp.arange(learner.algorithm.actions.size))
 
 
 @compiled
-def probabilities(learner: Learner, policy: Policy, stacks: jax.Array, clock: Clock) -> jax.Array:
+def _probabilities(learner: Learner, policy: Policy, stacks: jax.Array, clock: Clock) -> jax.Array:
     obs = learner.view(policy.scalers, stacks)
     return jax.vmap(learner.algorithm.probabilities, (None, 0, None))(policy.state, obs, clock)
 
 
 @compiled
-def distribution(learner: Learner, policy: Policy, stacks: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _distribution(learner: Learner, policy: Policy, stacks: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The returns that each action may bring and their chances, both shaped (batch, actions, outcomes)."""
     dqn = learner.algorithm
     if not isinstance(dqn, DQN) or not isinstance(dqn.returns, Categorical | Quantiles | ImplicitQuantiles):
-        raise UsageError(
-            "This agent learns no distribution of returns. Those that do are c51, rainbow, qr-dqn and iqn."
-        )
+        raise UsageError("This agent learns no distribution of returns. Use one such as c51, rainbow, qr-dqn or iqn.")
     if isinstance(dqn.returns, ImplicitQuantiles):
         dqn = dqn.replace(returns=dqn.returns.replace(policy_samples=IMPLICIT_LEVELS))
     unit = dqn.scaling.reward_unit(policy.scalers)
@@ -73,33 +72,70 @@ def distribution(learner: Learner, policy: Policy, stacks: jax.Array) -> tuple[j
     return unit * quantiles, jnp.full(quantiles.shape, 1 / quantiles.shape[-1])
 
 
-class Query(NamedTuple):
-    """One observation or a batch, as stacks of frames."""
+class Query:
+    """One observation or a batch. `state` holds the frame stacks of the step before, unless an episode starts."""
 
-    stacks: np.ndarray
-    batch: tuple[int, ...]
-
-    @classmethod
-    def of(cls, session: Session, observation: Any, state: np.ndarray | None, episode_start: Any = None) -> "Query":
-        """`state` holds the stacks of the step before; it counts as blank where an episode starts."""
+    def __init__(self, session: Session, observation: Any, state: Any, episode_start: Any = None) -> None:
         space = session.observation_space
-        batch = spaces.batch_shape(space, observation)
+        self._session, self._batch = session, spaces.batch_shape(space, observation)
         with np.errstate(over="ignore"):
-            frames = spaces.to_frame(space, observation, np, batch)
+            frames = spaces.to_frame(space, observation, np, self._batch)
         if not np.isfinite(frames).all():
             raise NonFiniteError(f"The {spaces.non_finite_part(space, observation)} is NaN or infinite.")
-        frames = frames if batch else frames[None]
+        frames = frames if self._batch else frames[None]
         earlier = np.zeros((len(frames), *session.progress.stack.shape[1:]), frames.dtype)
         if state is not None:
             if np.shape(state) != earlier.shape:
                 raise UsageError(f"state has shape {np.shape(state)}. Pass None, or what the last predict returned.")
-            goes_on = ~np.broadcast_to(np.asarray(episode_start, bool), len(frames))
-            earlier[goes_on] = state[goes_on]
-        return cls(np.concatenate([earlier[:, 1:], frames[:, None]], axis=1), batch)
+            if np.size(episode_start) not in (1, len(frames)):
+                raise UsageError(f"episode_start has shape {np.shape(episode_start)}. Give one for each observation.")
+            goes_on = ~np.broadcast_to(np.ravel(episode_start).astype(bool), len(frames))
+            earlier[goes_on] = np.asarray(state)[goes_on]
+        self._stacks = np.concatenate([earlier[:, 1:], frames[:, None]], axis=1)
 
-    def answer(self, rows: Any) -> np.ndarray:
+    @property
+    def state(self) -> np.ndarray | None:
+        """For the next step's query."""
+        return self._stacks if self._stacks.shape[1] > 1 else None
+
+    def best_action(self) -> np.ndarray:
+        return self._action(self._ask(exploit))
+
+    def drawn_action(self, count: int) -> np.ndarray:
+        """`count` decides the random numbers."""
+        return self._action(self._ask(_explore, self._session.progress.clock, np.uint32(count)))
+
+    def value(self) -> np.ndarray:
+        return self._answer(self._ask(_value))
+
+    def q_value(self, action: Any) -> np.ndarray:
+        if action is None:
+            self._require_discrete("q_value without an action")
+            return self._answer(self._ask(_all_q_values))
+        actions = spaces.from_env_action(self._session.action_space, action, self._batch)
+        return self._answer(self._ask(_q_value, actions))
+
+    def return_distribution(self) -> tuple[np.ndarray, np.ndarray]:
+        returns, chances = self._ask(_distribution)
+        return self._answer(returns), self._answer(chances)
+
+    def action_probabilities(self) -> np.ndarray:
+        self._require_discrete("action_probabilities")
+        return self._answer(self._ask(_probabilities, self._session.progress.clock))
+
+    def _ask(self, question: Callable[..., Any], *more: Any) -> Any:
+        return question(self._session.learner, self._session.progress.policy, self._stacks, *more)
+
+    def _action(self, rows: jax.Array) -> np.ndarray:
+        return self._answer(spaces.to_env_action(self._session.action_space, np.asarray(rows)))
+
+    def _answer(self, rows: Any) -> np.ndarray:
         """`rows` without the batch axis, if the question had none."""
         rows = np.array(rows)
         if not np.isfinite(rows).all():
             raise NonFiniteError("The network's output is NaN or infinite: the agent has diverged.")
-        return rows if self.batch else rows[0]
+        return rows if self._batch else rows[0]
+
+    def _require_discrete(self, question: str) -> None:
+        if not spaces.actions_of(space := self._session.action_space).discrete:
+            raise UsageError(f"{question} needs discrete actions, but these are {space}.")

@@ -15,7 +15,7 @@ from steersman.envs.source import Source
 from steersman.envs.space_json import describe, rebuild
 from steersman.envs.task import Devices
 from steersman.errors import UsageError
-from steersman.options import checked, options_of, plain_fields, settings_of
+from steersman.options import Seed, checked, options_of, plain_fields, settings_of
 from steersman.training import settings
 from steersman.training.checkpoint import FORMAT
 from steersman.training.informed import Informed, Simulating, Surroundings
@@ -35,6 +35,30 @@ class Recipe(NamedTuple):
     devices: Devices | None = None  # of the environment that the agent was made on, or last trained on
     warm_start: dict[str, Any] | None = None  # the source and the steps of the latest
     restored: bool = False  # whether it comes from a checkpoint
+
+    @classmethod
+    def new(
+        cls,
+        agent: str,
+        env: Any,
+        seed: int,
+        preset: str | None,
+        options: Mapping[str, Any],
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+    ) -> Self:
+        """From the arguments of `Agent`, which it checks."""
+        settings.check_names(agent, options)
+        seed = checked("seed", seed, Seed)
+        source = None if env is None else Source.of(env, host=settings.wants_host(options)).for_run(seed)
+        if source and observation_space is None and action_space is None:
+            observation_space, action_space = source.env.observation_space, source.env.action_space
+        elif source or observation_space is None or action_space is None:
+            raise UsageError("Give either an environment, or both observation_space and action_space.")
+        preset = settings.choose_preset(agent, preset, source.preset if source else None)
+        resolved = settings.resolve(agent, settings.starting_values(agent, preset, observation_space, options), options)
+        devices = source.devices if source else None
+        return cls(agent, seed, preset, resolved, observation_space, action_space, source, devices)
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any], env: Any, options: Mapping[str, Any]) -> Self:
@@ -66,7 +90,7 @@ class Recipe(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.agent} on {self.source.name}" if self.source else self.agent
+        return f"{self.agent} on {self.source.label}" if self.source else self.agent
 
     def algorithm(self) -> Algorithm:
         """Fitted to the spaces, and told what else it needs to know: see `steersman.training.informed`."""

@@ -78,7 +78,7 @@ class RunFolder:
             self.checkpoints()
             and (before := read_toml(self._config)["run"].get("versions")) != config["run"]["versions"]
         ):
-            warnings.warn(f"This run began with {before}, so it may now differ from an unbroken one.", stacklevel=3)
+            warnings.warn(f"This run began with {before}, so it may now differ from an unbroken one.", stacklevel=4)
         write_text(self._config, tomli_w.dumps(config))
 
     def write_checkpoint(self, saved: checkpoint.Checkpoint) -> None:

@@ -5,25 +5,13 @@ from pathlib import Path
 
 from steersman.envs.source import Source
 from steersman.errors import UsageError
-from steersman.training import checkpoint
 from steersman.training.agent import Agent, agent_of
-from steersman.training.recipe import Recipe
-from steersman.training.run_folder import find_checkpoint
-from steersman.training.trees import from_arrays
+from steersman.training.core import Core
 
 
 def load_policy(path: Path) -> Agent:
-    """Like `load`, but only for acting: the replay, which may be gigabytes, stays on disk."""
-    header, groups = checkpoint.read(find_checkpoint(path))
-    options = dict(header["options"])
-    if "replay_capacity" in options:
-        options["replay_capacity"] = options.get("num_envs", 1) * max(options.get("n_step", 1), 2)
-    agent = agent_of(Recipe.from_header({**header, "options": options}, None, {}))
-    session = agent._session
-    wanted = {"policy": session.progress.policy, "clock": session.progress.clock}
-    session.progress = session.progress._replace(**from_arrays(groups["progress"], wanted))
-    session.log.restore(groups["log"])
-    return agent
+    """Like `load`, but only for acting."""
+    return agent_of(Core.load_policy(path))
 
 
 def open_saved(path: Path) -> tuple[Agent, Source | None]:

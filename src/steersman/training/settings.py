@@ -15,7 +15,7 @@ from steersman.agents.algorithm import Algorithm
 from steersman.agents.registry import AGENTS, add_installed_agents
 from steersman.envs.spaces import actions_of, blank_frame, is_image, leaves
 from steersman.errors import UsageError, unknown
-from steersman.options import Count, configure, option, options_of
+from steersman.options import Count, check_known, configure, option, options_of
 from steersman.presets import all_presets
 
 NO_PRESET = "default"
@@ -36,6 +36,10 @@ class Settings:
     def on_host(self) -> bool:
         return wants_host(vars(self))
 
+    def check_multiple(self, name: str, steps: int) -> None:
+        if steps % self.num_envs:
+            raise UsageError(f"{name} must be a multiple of num_envs={self.num_envs}, since the copies step together.")
+
 
 def wants_host(options: Mapping[str, Any]) -> bool:
     return options.get("loop") == "host" or bool(options.get("spawn"))
@@ -52,10 +56,7 @@ def defaults(agent: str) -> Settings:
 
 def check_names(agent: str, options: Mapping[str, Any]) -> None:
     """Refuses an unknown agent or option, so that no environment is made in vain."""
-    known = options_of(defaults(agent))
-    for name in options:
-        if name not in known:
-            raise unknown(f"{agent} option", name, known)
+    check_known(options, options_of(defaults(agent)), agent)
 
 
 def choose_preset(agent: str, preset: str | None, suggested: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,10 @@ from steersman.agents.registry import AGENTS, add_installed_agents
 from steersman.envs.space_json import describe
 from steersman.errors import UsageError, unknown
 from steersman.options import options_of
-from steersman.training.agent import Agent, load
+from steersman.training.core import Core
 from steersman.training.episodes import EpisodeLog
 from steersman.training.informed import Informed
-from steersman.training.saved import load_policy
+from steersman.training.recipe import Recipe
 from steersman.training.shot_log import read_transitions
 from steersman.training.signals import deferred_signals
 
@@ -22,16 +23,23 @@ from steersman.training.signals import deferred_signals
 NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized"}
 
 
-def warm_start(agent: Agent, source: Agent | Path | str, steps: int | None) -> None:
-    if isinstance(source, str | Path) and is_log(source):
-        _from_log(agent, Path(source), steps)
-    elif steps:
+def find(agent: Core, source: Any, steps: int | None) -> Core | Path:
+    """The other agent or the shot log that `source` stands for, if `agent` can start from it."""
+    log = isinstance(source, str | Path) and is_log(source)
+    if log or steps:
         _check_learns_from_others(agent)
-        _watch(agent, _other(agent, source, steps), steps)
+    return Path(source) if log else _other(agent, source, steps)
+
+
+def begin(agent: Core, start: Core | Path, steps: int | None, name: str) -> None:
+    """Starts from what `find` gave, which the recipe records under `name`."""
+    if isinstance(start, Path):
+        _from_log(agent, start, steps)
+    elif steps:
+        _watch(agent, start, steps)
     else:
-        _take_over(agent, _other(agent, source, steps))
-    named = source._recipe.title if isinstance(source, Agent) else str(source)
-    agent._recipe = agent._recipe._replace(warm_start={"source": named, "steps": steps})
+        _take_over(agent, start)
+    agent.recipe = agent.recipe._replace(warm_start={"source": name, "steps": steps})
 
 
 def is_log(source: Path | str) -> bool:
@@ -44,28 +52,28 @@ def is_log(source: Path | str) -> bool:
         return False
 
 
-def _other(agent: Agent, source: Agent | Path | str, steps: int | None) -> Agent:
+def _other(agent: Core, source: Any, steps: int | None) -> Core:
     if isinstance(source, str) and source in AGENTS:
         if steps is None:
             raise UsageError(f"Say for how many steps {source} is to steer: give steps, or --warm-start-steps.")
-        return Agent(source, agent._trainer.checked_source(), seed=agent._recipe.seed)
+        return Core(Recipe.new(source, agent.trainer.checked_source(), agent.recipe.seed, None, {}))
     if isinstance(source, str | Path):
         if not os.path.exists(source):  # noqa: PTH110 (never raises)
             nearest = f" {unknown('agent', str(source), AGENTS)}" if Path(source).stem == source else ""
             raise UsageError(f"Cannot warm-start from {source}: there is no such file or folder.{nearest}")
-        source = load(source) if steps else load_policy(Path(source))
-    if not isinstance(source, Agent) or source is agent:
+        source = Core.load(Path(source), None, {}) if steps else Core.load_policy(Path(source))
+    if not isinstance(source, Core):
         raise UsageError(f"A warm start needs a shot log, or another agent, its name or its path, but got {source!r}.")
+    if source is agent:
+        raise UsageError("An agent cannot be its own warm start. Give another.")
     for kind in ("observation_space", "action_space"):
-        if describe(own := getattr(agent, kind)) != describe(other := getattr(source, kind)):
+        if describe(own := getattr(agent.recipe, kind)) != describe(other := getattr(source.recipe, kind)):
             raise UsageError(f"The agent's {kind} is {own}, but its warm start has {other}. They must be equal.")
-    if agent._recipe.source and agent._recipe.source.made:
-        agent._recipe.source.check_policy(source)
     return source
 
 
-def _check_learns_from_others(agent: Agent) -> None:
-    name, session = agent._recipe.agent, agent._session
+def _check_learns_from_others(agent: Core) -> None:
+    name, session = agent.recipe.agent, agent.session
     if not session.off_policy:
         raise UsageError(f"{name} learns only from actions that it drew itself. Use an agent with replay, such as sac.")
     if isinstance(algorithm := session.learner.algorithm, Informed) and not algorithm.keeps_lessons:
@@ -74,17 +82,15 @@ def _check_learns_from_others(agent: Agent) -> None:
         raise UsageError(f"These shots come one by one, but the agent has num_envs={session.copies}. Set it to 1.")
 
 
-def _from_log(agent: Agent, path: Path, steps: int | None) -> None:
-    _check_learns_from_others(agent)
-    session, recipe = agent._session, agent._recipe
-    source = recipe.source if recipe.source and recipe.source.made else None
+def _from_log(agent: Core, path: Path, steps: int | None) -> None:
+    session, recipe, source = agent.session, agent.recipe, agent.open_source
     devices = source.devices if source else recipe.devices
     transitions = read_transitions(path, recipe.observation_space, recipe.action_space, devices)
-    if source and devices and hasattr(machine := source.env.unwrapped, "check_log"):
-        machine.check_log(path)
+    if source:
+        source.check_log(path)
     if steps and steps > len(transitions):
         raise UsageError(f"{path} holds {len(transitions)} transitions, fewer than {steps}. Ask for all or fewer.")
-    agent._begin_learning()
+    agent.begin_learning()
     agent.abandon_episode()
     own_log, session.log = session.log, EpisodeLog(copies=1)
     try:
@@ -98,11 +104,11 @@ def _from_log(agent: Agent, path: Path, steps: int | None) -> None:
         session.abandon()
 
 
-def _watch(agent: Agent, guide: Agent, steps: int) -> None:
-    guide._begin_learning()
-    if guide._session.copies > 1:
-        raise UsageError(f"The agent that steers has num_envs={guide._session.copies}, and needs 1. Give another.")
-    session, env = agent._session, agent._trainer.checked_source().env
+def _watch(agent: Core, guide: Core, steps: int) -> None:
+    guide.begin_learning()
+    if guide.session.copies > 1:
+        raise UsageError(f"The agent that steers has num_envs={guide.session.copies}, and needs 1. Give another.")
+    session, env = agent.session, agent.trainer.checked_source().env
     agent.abandon_episode()
     guide.abandon_episode()
     try:
@@ -112,31 +118,29 @@ def _watch(agent: Agent, guide: Agent, steps: int) -> None:
                     observation, _ = env.reset(seed=session.take_seed(0))
                 agent.act(observation)
                 action = guide.act(observation)
-                answer = env.step(action.copy())
-                _, reward, *_ = session.read(answer)
-                observation, _, terminated, truncated, info = answer
-                applied = action if info.get("applied_action") is None else info["applied_action"]
-                agent.observe(reward, observation, terminated, truncated, action=applied, info=info)
-                guide.observe(reward, observation, terminated, truncated, info=info)
+                session.read(answer := env.step(action.copy()))  # which refuses a malformed one
+                observation, applied = answer[0], answer[4].get("applied_action")
+                agent.observe(answer, action if applied is None else applied)
+                guide.observe(answer)
     finally:
         agent.abandon_episode()
         guide.abandon_episode()
 
 
-def _take_over(agent: Agent, trained: Agent) -> None:
+def _take_over(agent: Core, trained: Core) -> None:
     """The clock comes along, so that warm-up stays over and schedules go on."""
-    name, session, theirs = agent._recipe.agent, agent._session, trained._session.progress
-    if type(session.learner.algorithm) is not type(trained._session.learner.algorithm):
+    name, session, theirs = agent.recipe.agent, agent.session, trained.session.progress
+    if type(session.learner.algorithm) is not type(trained.session.learner.algorithm):
         raise UsageError(
-            f"{name} cannot take over what {trained._recipe.agent} has learnt. "
+            f"{name} cannot take over what {trained.recipe.agent} has learnt. "
             "Give steps, or --warm-start-steps, and that agent steers for so long while this one learns."
         )
     if int(session.progress.clock.steps):
         raise UsageError("This agent would lose what it has learnt. Take over with a new one.")
-    own, other = options_of(agent._recipe.settings), options_of(trained._recipe.settings)
+    own, other = options_of(agent.recipe.settings), options_of(trained.recipe.settings)
     for option in sorted((own.keys() | other.keys()) - NOT_LEARNT):
         if option not in own or option not in other:
-            raise UsageError(f"{name} cannot take over from {trained._recipe.agent}. Use that agent.")
+            raise UsageError(f"{name} cannot take over from {trained.recipe.agent}. Use that agent.")
         if own[option].value != other[option].value and not own[option].changeable:
             raise UsageError(
                 f"{option} is {own[option].value!r} here, but the trained agent has {other[option].value!r}. "

@@ -53,7 +53,7 @@ def record(
         source = Source.of(env, host=agent._recipe.settings.on_host)
     if source is None:
         raise UsageError("This agent's environment has no name to make it again by. Say which one to play in.")
-    agent._trainer.check_spaces(source)
+    agent._core.trainer.check_spaces(source)
     with simulator(source) as playing:
         film = play(agent, playing, seed, episodes, steps)
         unit = "shots" if is_steering(film) else "steps"
