@@ -53,6 +53,7 @@ def read(tmp_path):
         ("Measured matrix,,\n\n" + BARE, UNNAMED),
         ("Run 3\nDay 2\nTry 4\nGun 1\nSet 5\n" + CLEAN, NAMED),
         ("Run,3\nDay,2\nTry,4\nGun,1\n" + CLEAN, NAMED),
+        ("Response,matrix,of,May\n" + CLEAN, NAMED),
         ("sep=;\n" + continental(CLEAN), NAMED),
         (CLEAN.replace(",", "\t").replace(".", ","), NAMED),
         ("# run 3\n" + BARE.replace(",", "   ").replace("\n", " \n  "), UNNAMED),
@@ -66,7 +67,7 @@ def read(tmp_path):
         (pd.DataFrame(VALUES).to_csv(), ("0 1 2", "0 1 2")),
         (CLEAN.replace("B", "43003"), ("430031 430032 430033", "H1 H2 H3")),
     ],
-    ids=range(22),
+    ids=range(23),
 )
 def test_the_ways_of_saving_give_one_matrix(read, content, names):
     response = read(content)
@@ -90,6 +91,8 @@ def test_the_ways_of_saving_give_one_matrix(read, content, names):
         ("monitor,H1,H2\nB1,1,5,2,5\nB2,0,1,0,2\n", "Line 1 .* decimal marks"),
         (continental(CLEAN).replace("4,5", "4.500"), "Line 3 .* Use one decimal mark"),
         ('monitor,H1\nB1,"1,500"\nB2,12\n', "1,500, whose mark may be decimal or may separate thousands"),
+        ("#DIV/0!\n1.5\n2.5\n", "Line 1 .* '#DIV/0!' in column 1"),
+        ("monitor,H1\nB1,about 1.5\nB2,0.5\n", "Lines 1 and 2 .* could both be the header"),
         (CLEAN.replace("B3", "B1"), "Line 4 .* repeats the name B1"),
         (CLEAN.replace("H2", ""), "Line 1 .* lacks a name"),
         (CLEAN.replace("B2", '"B2'), "Check its quotes"),

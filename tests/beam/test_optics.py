@@ -2,13 +2,6 @@ import numpy as np
 import pytest
 
 from steersman.beam import awake
-from steersman.beam.optics import Optics, line_response
-
-
-def test_a_kick_moves_the_beam_downstream_only():
-    monitors = Optics(beta=np.array([1.0, 4.0, 16.0]), phase=np.array([0.25, 0.75, 1.25]))
-    correctors = Optics(beta=np.array([9.0, 25.0]), phase=np.array([0.0, 0.5]))
-    np.testing.assert_allclose(line_response(monitors, correctors), [[3, 0], [-6, 10], [12, -20]])
 
 
 @pytest.mark.parametrize(

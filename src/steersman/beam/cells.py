@@ -11,6 +11,7 @@ from steersman.errors import UsageError
 
 NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 GAPS = {"", "nan", "-nan", "na", "n/a", "#n/a"}
+FAILED = re.compile(r"#[A-Z/0]+[!?]")  # a spreadsheet's formula, such as #DIV/0!
 PLAIN = str.maketrans("−,", "-.")
 
 
@@ -24,7 +25,7 @@ class Row(NamedTuple):
 
     @property
     def numeric(self) -> bool:
-        return any(is_value(cell) for cell in self.cells if cell)
+        return any(is_value(cell) or FAILED.fullmatch(cell) for cell in self.cells if cell)
 
 
 def rows_of(path: Path, lines: Iterable[str], delimiter: str) -> list[Row]:

@@ -76,7 +76,7 @@ def format_table(table: Table) -> str:
 
 def _rows(path: Path, text: str) -> tuple[list[Row], str]:
     """Those that are not empty or comments, without the columns that are empty throughout, and the delimiter."""
-    lines = [line if not line.startswith("# ") else "" for line in lines_of(text)]
+    lines = ["" if line.startswith(("# ", "sep=")) else line for line in lines_of(text)]
     if len(filled := list(filter(re.compile(r"\w").search, lines))) > MOST_DEVICES + 100:  # with room for titles
         check_count(path, len(filled), "rows")
     sample = [QUOTED.sub("0", line) for line in filled if re.search(r"\d", line)]
@@ -116,6 +116,8 @@ def _split(path: Path, rows: list[Row]) -> tuple[Row | None, list[Row], int]:
         else:
             is_header = not row.numeric and max(width - 1, min(width, 2)) <= row.width <= room
         if is_header and rows[at + 1 :]:
+            if at:
+                _refuse_second_header(path, rows[at - 1], row)
             return row, rows[at + 1 :], max(width, row.width)
     start = next(at for at, row in enumerate(rows) if row.numeric)
     if start and (above := rows[start - 1]).width > 1:
@@ -134,6 +136,16 @@ def _refuse_halves(path: Path, rows: Sequence[Row]) -> None:
         raise UsageError(
             f"Line {pairs[0].line} of {path} has {','.join(pairs[0].cells)}, which may be two numbers or one with a "
             "decimal comma. For one column, use decimal points. For two, name them in a first line."
+        )
+
+
+def _refuse_second_header(path: Path, above: Row, row: Row) -> None:
+    """A faulty first row has only words too, and would turn the true header into a title."""
+    alike = above.line == row.line - 1 and above.width == row.width > 1 and not above.numeric
+    if alike and not CORNER.match(row.cells[0]):
+        raise UsageError(
+            f"Lines {above.line} and {row.line} of {path} could both be the header. Delete the one that is a title or "
+            "holds units, or write plain numbers in the second."
         )
 
 
