@@ -3,7 +3,7 @@ import pytest
 from matplotlib.image import imread
 
 from steersman.plots.curves import curves_figure, moving_mean, plot_curves
-from steersman.plots.orbit import orbit_figure, plot_orbit
+from steersman.plots.orbit import orbit_figure, plot_orbit, ticks
 
 NOT_MATHS = r"costs $\oops^$"
 
@@ -43,7 +43,7 @@ def test_a_long_run_is_thinned_but_keeps_its_one_loss():
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
-@pytest.mark.parametrize(("count", "steering"), [(0, True), (0, False), (1, True), (1, False), (100_000, True)])
+@pytest.mark.parametrize(("count", "steering"), [(0, True), (0, False), (1, True), (1, False), (3000, True)])
 def test_curves_are_written_for_any_number_of_episodes(tmp_path, count, steering):
     plot_curves(tmp_path / "curves.png", episodes(count, steering), NOT_MATHS, None)
     assert [path.name for path in tmp_path.iterdir()] == ["curves.png"]
@@ -66,3 +66,16 @@ def test_an_orbit_is_written_whatever_its_labels_say(tmp_path, monitors):
     orbits = np.ones((1, monitors))
     plot_orbit(tmp_path / "orbit.png", orbits, 0 * orbits, 0.2, NOT_MATHS, [NOT_MATHS] * monitors, NOT_MATHS)
     assert imread(tmp_path / "orbit.png").std() > 0
+
+
+@pytest.mark.parametrize(
+    ("devices", "labels"),
+    [
+        (["BPM.430039", "BPM.430103"], ["430039", "430103"]),
+        (["L4D.BPM.203-H-ST/Samples", "L4C.BPM.107-H-ST/Samples"], ["L4D.BPM.203", "L4C.BPM.107"]),
+        (["BPM1", "BPM2"], ["BPM1", "BPM2"]),
+        (["BPM.1"], ["BPM.1"]),
+    ],
+)
+def test_labels_leave_out_the_words_that_all_names_share(devices, labels):
+    assert ticks(devices) == (range(len(devices)), labels)

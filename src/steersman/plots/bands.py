@@ -35,7 +35,5 @@ def bands_figure(bands: Sequence[Band], own: Band, title: str, note: str) -> Fig
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlabel("Steps of the agent", color=canvas.INK)
     names = [textwrap.fill(band.name, 36, max_lines=2) for band in (*bands, own)]
-    legend = figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    for text in legend.get_texts():
-        text.set(color=canvas.INK, parse_math=False)
+    canvas.legend(figure, handles, names, ncols=3)
     return figure

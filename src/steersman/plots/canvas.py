@@ -1,12 +1,14 @@
 """The look that all pictures share. Figures are made without pyplot, so they touch no global state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.legend import Legend
 
 from steersman.files import replacing
 
@@ -16,10 +18,23 @@ PALETTE = (BLUE, ORANGE, GREEN, RED, "#7d56b8", "#3fb1d4", "#8c5a3c", "#d667ae",
 LONGEST_TITLE = 80
 
 
+def titled(
+    title: str,
+    size: tuple[float, float],
+    dpi: float = 130,
+    padding: tuple[float, float] = (0.15, 0.07),
+    longest: int = LONGEST_TITLE,
+) -> Figure:
+    """An empty figure. `size` and `padding` are in inches."""
+    layout = ConstrainedLayoutEngine(w_pad=padding[0], h_pad=padding[1])
+    figure = Figure(figsize=size, dpi=dpi, facecolor="white", layout=layout)
+    headline(figure, title, longest)
+    return figure
+
+
 def panels(title: str, count: int) -> tuple[Figure, list[Axes]]:
     """A titled figure with `count` panels, one above the other, that share their x axis."""
-    figure = Figure(figsize=(9, 6.4), dpi=130, layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.07))
-    headline(figure, title)
+    figure = titled(title, (9, 6.4))
     return figure, [styled(axes) for axes in figure.subplots(count, sharex=True, squeeze=False)[:, 0]]
 
 
@@ -42,12 +57,23 @@ def heading(axes: Axes, text: str) -> None:
     axes.set_title(text, loc="left", color=INK, size=10.5, parse_math=False)
 
 
-def legend(figure: Figure, handles: Iterable[Artist]) -> None:
-    """One row of labels under the panels, where it hides no data."""
+def line_style(number: int) -> dict[str, Any]:
+    lap, place = divmod(number, len(PALETTE))
+    return {"color": PALETTE[place], "linestyle": ("-", "--", ":")[lap % 3]}
+
+
+def legend(figure: Figure, handles: Iterable[Artist], labels: Sequence[str] = (), **layout: Any) -> None:
+    """Under the panels, where it hides no data, and in one row unless `layout` says otherwise."""
     if handles := list(handles):
-        figure.legend(
-            handles=handles, loc="outside lower center", ncols=len(handles), frameon=False, fontsize=9, labelcolor=INK
-        )
+        labels = labels or [str(handle.get_label()) for handle in handles]
+        layout = {"loc": "outside lower center", "ncols": len(handles), "fontsize": 9, **layout}
+        as_text(figure.legend(handles, labels, frameon=False, **layout))
+
+
+def as_text(legend: Legend) -> None:
+    """A $ in a user's name starts no formula."""
+    for text in legend.get_texts():
+        text.set(color=INK, parse_math=False)
 
 
 def save(figure: Figure, path: Path | str) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from steersman.plots import canvas
@@ -17,8 +15,7 @@ FAINTEST = 1e-9  # of the largest singular value; below that lies rounding
 def plot_response(
     path: Path | str, values: np.ndarray, monitors: Sequence[str], correctors: Sequence[str], unit: str, title: str
 ) -> None:
-    figure = Figure(figsize=(11, 6), dpi=130, layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.07))
-    canvas.headline(figure, title)
+    figure = canvas.titled(title, (11, 6))
     matrix, spectrum = map(canvas.styled, figure.subplots(1, 2, width_ratios=[2.2, 1]))
 
     reach = abs(values).max()

@@ -1,6 +1,5 @@
 """The pictures of a study: small panels, with one colour for each agent throughout."""
 
-import itertools
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,20 +9,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from steersman.plots import canvas
 
-COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.RED, "#7b52ab", "#56b4e9", "#8c613c", "#e377c2", "#444444")
 MOST_PANELS, MOST_LINES = 60, 27
-Styles = Mapping[str, dict[str, str]]
+Styles = Mapping[str, dict[str, Any]]
 
 
 def styles_of(agents: Iterable[str]) -> Styles:
-    looks = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
-    return {agent: {"ls": dashes, "color": colour} for agent, (dashes, colour) in zip(agents, looks, strict=False)}
+    return {agent: canvas.line_style(number) for number, agent in enumerate(agents)}
 
 
 def curves_figure(title: str, curves: pd.DataFrame, styles: Styles) -> Figure:
@@ -100,15 +96,9 @@ def _panels(title: str, count: int, across: int, height: float = 3.0) -> tuple[F
     across = 4 if across == 3 and count in (4, 8, 11, 12) else min(across, count)
     down = math.ceil(count / across)
     size = (11, (height if count > 2 else max(height, 3.8)) * down + 1)
-    figure = Figure(figsize=size, dpi=110, layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08))
-    figure.suptitle(title, x=0.01, ha="left", color=canvas.INK, size=13, weight="bold", parse_math=False)
-    panels = [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    figure = canvas.titled(title, size, dpi=110, padding=(0.1, 0.08), longest=len(title))
+    panels = [canvas.styled(figure.add_subplot(down, across, place + 1)) for place in range(count)]
     for axes in panels:
-        axes.spines[["top", "right", "left"]].set_visible(False)
-        axes.spines["bottom"].set_color(canvas.GREY)
-        axes.tick_params(which="both", colors=canvas.GREY, labelsize=9, left=False)
-        axes.grid(axis="y", color=canvas.FAINT)
-        axes.set_axisbelow(True)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return figure, panels
 
@@ -133,14 +123,10 @@ def _label(axes: Axes, title: str, x: str, y: str) -> None:
 
 def _legend(figure: Figure, agents: Iterable[str], styles: Styles) -> None:
     names = (every := list(agents))[:MOST_LINES]
-    handles, labels = [Line2D([], [], **styles[name]) for name in names], [_short(name) for name in names]  # type: ignore[arg-type]
+    handles, labels = [Line2D([], [], **styles[name]) for name in names], [_short(name) for name in names]
     across = max(1, min(len(names), 150 // (min(44, max(map(len, labels))) + 8)))
     title = f"The first {MOST_LINES} of {len(every)}" if len(every) > MOST_LINES else None
-    legend = figure.legend(
-        handles, labels, loc="outside lower center", ncols=across, frameon=False, fontsize=9, title=title
-    )
-    for text in legend.get_texts():
-        text.set(color=canvas.INK, parse_math=False)
+    canvas.legend(figure, handles, labels, ncols=across, title=title)
 
 
 def _short(text: str) -> str:

@@ -10,7 +10,7 @@ from matplotlib.patches import Polygon
 
 from steersman.plots import canvas
 from steersman.video.film import Film, Moment
-from steersman.video.panel import Panel, action_names, caption, limits, line_style, side_legend
+from steersman.video.panel import Panel, action_names, caption, limits, side_legend
 
 FEWEST_BINS, MOST_BINS = 16, 50
 NEGLIGIBLE = 1e-3
@@ -27,7 +27,8 @@ class ReturnDistribution(Panel):
         assert isinstance(film.agent.action_space, Discrete)
         self._names, self._first_action = action_names(film), int(film.agent.action_space.start)
         alpha = 1 if len(self._names) <= 4 else 0.35  # or the outlines would bury the bars
-        self._outlines = [axes.plot([], [], lw=1, alpha=alpha, **line_style(n))[0] for n in range(len(self._names))]
+        styles = map(canvas.line_style, range(len(self._names)))
+        self._outlines = [axes.plot([], [], lw=1, alpha=alpha, **style)[0] for style in styles]
         self._bars, self._caption = Polygon([(0, 0)], lw=0, alpha=0.85), caption(axes)
         axes.add_patch(self._bars)
         canvas.heading(axes, "Return distribution")

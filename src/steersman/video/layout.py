@@ -8,16 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from steersman.envs import spaces
 from steersman.errors import UsageError, unknown
 from steersman.plots import canvas
 from steersman.video.beam import Correctors, Orbit, OrbitRMS, has_orbit
 from steersman.video.distribution import ReturnDistribution
 from steersman.video.film import Film
-from steersman.video.lines import CumulativeReward, Lines, QValues, value_question
+from steersman.video.lines import CumulativeReward, Observation, QValues, value_question
 from steersman.video.panel import Caption, Panel
 from steersman.video.screen import Screen, has_screen
 from steersman.video.spot import Spot, has_spot, is_ares
@@ -25,19 +22,6 @@ from steersman.video.spot import Spot, has_spot, is_ares
 Layout = Sequence[Panel | str | Sequence[Panel | str]]  # columns from left to right, each a panel or a stack of them
 AREA = 9.6 * 5.4  # square inches, so that a video looks the same at any number of pixels
 LONGEST_TITLE = 60
-
-
-class Observation(Lines):
-    def __init__(self) -> None:
-        super().__init__("Observation", lambda moment: spaces.to_frame(self._space, moment.observation))
-
-    def begin(self, axes: Any, film: Film) -> Any:
-        self._space = film.agent.observation_space
-        if spaces.is_image(self._space):
-            raise UsageError("The observations are images, which are too many numbers for lines. Choose screen.")
-        return super().begin(axes, film)
-
-
 NAMED: dict[str, Callable[[], Panel]] = {
     "screen": Screen,
     "orbit": Orbit,
@@ -85,10 +69,8 @@ def frames(film: Film, columns: list[list[Panel]], title: str, size: tuple[int, 
     """The RGBA pixels for each moment, in an array that the next one overwrites."""
     dpi = (size[0] * size[1] / AREA) ** 0.5
     inches = (size[0] + 0.01) / dpi, (size[1] + 0.01) / dpi  # the pixels are rounded down
-    engine = ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.06)
-    figure = Figure(figsize=inches, dpi=dpi, facecolor="white", layout=engine)
+    figure = canvas.titled(title, inches, dpi, padding=(0.12, 0.06), longest=LONGEST_TITLE)
     surface = FigureCanvasAgg(figure)
-    canvas.headline(figure, title, LONGEST_TITLE)
     clock = Caption(1 - 0.12 / inches[0], 1 - 0.2 / inches[1], color=canvas.GREY, size=12)
     figure.add_artist(clock)
     moving: list[Any] = [clock]

@@ -9,10 +9,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from steersman.envs import spaces
 from steersman.errors import UsageError
 from steersman.plots import canvas
 from steersman.video.film import Film, Moment
-from steersman.video.panel import Panel, action_names, caption, limits, line_style, side_legend
+from steersman.video.panel import Panel, action_names, caption, limits, side_legend
 
 WINDOW = 500  # steps on view
 MOST_DOTTED = 80  # steps that still have room for a marker each
@@ -32,7 +33,7 @@ class Lines(Panel):
         self._scrolls = last > WINDOW
         style: dict[str, Any] = {"lw": 1.4 if self._values.shape[1] == 1 else 0.9}
         style |= {"marker": "o", "ms": 3.5} if last <= MOST_DOTTED else {}
-        self._lines = [axes.plot([], [], **style, **line_style(n))[0] for n in range(self._values.shape[1])]
+        self._lines = [axes.plot([], [], **style, **canvas.line_style(n))[0] for n in range(self._values.shape[1])]
         self._caption = caption(axes)
         canvas.heading(axes, self._title)
         axes.set(xlim=(-WINDOW, 0.01 * WINDOW) if self._scrolls else (-0.02 * last, 1.02 * last))
@@ -71,6 +72,17 @@ class CumulativeReward(Lines):
 
     def __init__(self) -> None:
         super().__init__("Cumulative reward", lambda moment: moment.total)
+
+
+class Observation(Lines):
+    def __init__(self) -> None:
+        super().__init__("Observation", lambda moment: spaces.to_frame(self._space, moment.observation))
+
+    def begin(self, axes: Axes, film: Film) -> Sequence[Artist]:
+        self._space = film.agent.observation_space
+        if spaces.is_image(self._space):
+            raise UsageError("The observations are images, which are too many numbers for lines. Choose screen.")
+        return super().begin(axes, film)
 
 
 class QValues(Lines):

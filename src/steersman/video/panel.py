@@ -77,13 +77,7 @@ def side_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) ->
         handlelength=1.4,
         labelspacing=0.25,
     )
-    for text in legend.get_texts():
-        text.set(color=canvas.INK, parse_math=False)
-
-
-def line_style(number: int) -> dict[str, Any]:
-    lap, place = divmod(number, len(canvas.PALETTE))
-    return {"color": canvas.PALETTE[place], "linestyle": ("-", "--", ":")[lap % 3]}
+    canvas.as_text(legend)
 
 
 def limits(values: np.ndarray) -> tuple[float, float]:
