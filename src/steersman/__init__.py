@@ -10,21 +10,20 @@ if TYPE_CHECKING:
     from steersman.training.agent import Agent, load
 
 __all__ = ["Agent", "NonFiniteError", "UsageError", "load", "make"]
-
-# Importing JAX takes seconds, so whatever needs it is imported on first use.
-_HOMES = {"Agent": "training.agent", "load": "training.agent"}
+_MODULES = ("dopamine", "export", "extend", "losses", "machine", "replay", "video")  # any other is private
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"steersman.{_HOMES[name]}"), name)
-    if name in ("dopamine", "export", "extend", "losses", "machine", "replay", "video"):
+    # Importing JAX takes seconds, so whatever needs it is imported on first use.
+    if name in ("Agent", "load"):
+        return getattr(importlib.import_module("steersman.training.agent"), name)
+    if name in _MODULES:
         return importlib.import_module(f"steersman.{name}")
     raise AttributeError(f"module 'steersman' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_MODULES]
 
 
 register_with_gymnasium()

@@ -39,6 +39,12 @@ def lock_folder(folder: Path, busy: str) -> contextlib.AbstractContextManager[An
         raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
 
 
+def check_format(path: Path, version: Any, newest: int) -> None:
+    """Refuses a file or folder of a later format than the `newest` that is known here."""
+    if not isinstance(version, int) or version > newest:
+        raise UsageError(f"{path} has format {version!r}, but this steersman reads up to {newest}. Upgrade steersman.")
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -1,13 +1,15 @@
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, MultiDiscrete
-from toys import SMALL, Aim, Counter, assert_same_run, small, weights
+from toys import LINE, SMALL, UNIT, Aim, Counter, assert_same_run, small, weights
 
 import steersman
 from steersman import NonFiniteError, UsageError
 from steersman.agents.registry import AGENTS
 from steersman.envs.registry import TASKS
+from steersman.extend import Outcome, Task
 from steersman.presets import all_presets
 from steersman.training import settings
 
@@ -70,6 +72,34 @@ def test_evaluating_and_predicting_do_not_disturb_training(every):
     assert_same_run(agent, small(Aim(length=8)).learn(350))
 
 
+class Scraping(Task):
+    """Loses the beam at the first of two steps, and goes on."""
+
+    horizon = 2
+    observation_space, action_space = LINE, UNIT
+
+    def reset(self, key):
+        return jnp.zeros(1), jnp.zeros(1)
+
+    def step(self, key, state, action):
+        return state + 1, Outcome(state + 1, 0.0, terminated=False, info={"beam_lost": state[0] == 0})
+
+
+def test_a_beam_that_is_lost_before_the_last_step_counts_as_lost():
+    assert small(Scraping()).evaluate(2)["lost"] == 1
+
+
+def test_a_long_name_leaves_room_for_the_progress_bar(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "90")
+    small(type("Line" * 40, (Aim,), {})()).learn(5, progress_bar=True)
+    assert f"LineL… {'━' * 24} 5/5" in capsys.readouterr().err
+
+
+def test_a_batch_needs_one_episode_start_for_each_observation(trained):
+    with pytest.raises(UsageError, match=r"episode_start has shape \(2,\)"):
+        trained.predict(GRID, np.zeros((5, 1, 1)), [True, False])
+
+
 def test_evaluation_does_not_touch_a_possible_machine_unasked():
     env = Counter()
     agent = small(env)
@@ -123,6 +153,7 @@ def test_each_option_changes_a_short_run(change):
         ("naf", "awak", {}, "Did you mean 'awake'"),
         ("naf", "Pendulum-v7", {}, "Did you mean 'Pendulum-v1'"),
         ("naf", "awake", {"learnin_rate": 1}, "Did you mean 'learning_rate'"),
+        ("dqn", "CartPole-v1", {"zzz": 1}, r"Choose from: (?!.* _)"),
         ("naf", "awake", {"preset": "steer"}, "Did you mean 'steering'"),
         ("naf", "awake", {"loss": "hubber"}, "Did you mean 'huber'"),
         ("naf", "awake", {"gamma": 1.5}, "gamma cannot be 1.5: .* less than or equal to 1"),

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from steersman.errors import UsageError, unknown
 from steersman.files import read_toml
 
-RUN_KEYS = ("agent", "env", "seed", "preset", "steps", "format", "versions")  # the last two are only a record
+ARGUMENTS = ("agent", "env", "seed", "preset", "steps")
+RUN_KEYS = (*ARGUMENTS, "format", "versions")  # the last two are only a record
 
 
 class Assignments(NamedTuple):
@@ -31,7 +32,7 @@ def gather(config: Path | None, assignments: Sequence[str] | None) -> Assignment
     for assignment in assignments or ():
         name, value = parse_assignment("--set", assignment)
         (env if name.startswith("env.") else options)[name.removeprefix("env.")] = value
-    for name in RUN_KEYS[:5]:
+    for name in ARGUMENTS:
         if name in options:
             place = "the command's argument" if name in ("agent", "env") else f"--{name}"
             raise UsageError(f"{name} is not an option. Give it as {place}, or under [run] in the --config file.")

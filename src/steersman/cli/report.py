@@ -27,14 +27,14 @@ def report(
         plot_over_baselines(folder, baselines, picture := folder / "baselines.png")
         print(f"Wrote {picture}")
         return
-    study.plan()
+    study.plan()  # refuses a wrong folder before the slow imports
 
     from steersman.study.report import number, with_interval, write_report
     from steersman.study.tables import SCORES
 
     plan, page, main, notes, games = write_report(study)
+    seeds = len(plan.seeds)
     for (task, score), rows in main.groupby(["task", "score"], sort=False):
-        seeds = len(plan.seeds)
         cells = [(row["agent"], f"{with_interval(row)}, {row['n']} of {seeds} runs") for row in rows.to_dict("records")]
         show_table(f"{task}: {SCORES[score].lower()}, mean and 95% interval", cells)
     if len(games):

@@ -17,7 +17,7 @@ import numpy as np
 import safetensors
 
 from steersman.errors import UsageError
-from steersman.files import PARTIAL
+from steersman.files import PARTIAL, check_format
 from steersman.replay.pieces import BLANK, Pieces, as_bytes
 from steersman.replay.tensor_file import write_tensors
 
@@ -68,7 +68,7 @@ class Archive(NamedTuple):
         """
         with self.reading(path), safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[self.key])
-            self.check_format(path, header["format"])
+            check_format(path, header["format"], self.format)
             names = [name for name in file.keys() if name.startswith(only) and not name.startswith(PIECE)]  # noqa: SIM118
             arrays, layout = {name: file.get_tensor(name) for name in names}, header.get("large", {})
             if not only and header["digest"] != _digest(arrays, layout):
@@ -89,12 +89,6 @@ class Archive(NamedTuple):
         for block in [*blocks.glob(BLOCK), *blocks.glob(f".{BLOCK}{PARTIAL}")]:
             if block.stem not in used:
                 block.unlink()
-
-    def check_format(self, path: Path, version: int) -> None:
-        if version > self.format:
-            raise UsageError(
-                f"{path} has format {version}, but this steersman reads up to {self.format}. Upgrade steersman."
-            )
 
     def _open(self, path: Path, blocks: Path | None, digests: list[str], **layout: Any) -> Pieces:
         def fetch(start: int, count: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 
 from steersman.errors import UsageError
-from steersman.files import LOCK, lock_folder, write_text
+from steersman.files import LOCK, check_format, lock_folder, write_text
 from steersman.study.plan import Case, Plan, Run
 
 FORMAT = 1
@@ -26,11 +26,12 @@ class StudyFolder:
             raise UsageError(f"{self.path} holds no study. Give the folder that was --out of steersman sweep.")
         try:
             stored = json.loads(self.plan_file.read_text("utf-8"))
-            if (version := stored.pop("format")) <= FORMAT:
-                return Plan(**{**stored, "cases": [Case(**case) for case in stored["cases"]]})
+            check_format(self.path, stored.pop("format"), FORMAT)
+            return Plan(**{**stored, "cases": [Case(**case) for case in stored["cases"]]})
+        except UsageError:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"{self.plan_file} is damaged ({error}). Delete it, and repeat the sweep.") from None
-        raise UsageError(f"{self.path} has format {version}, but this steersman reads up to {FORMAT}. Upgrade it.")
 
     def check_usable(self) -> None:
         """Refuses a folder that holds anything but a study."""

@@ -18,6 +18,7 @@ from steersman.study.job import Job
 from steersman.study.plan import Plan, Run
 from steersman.study.recipes import prepare
 from steersman.study.together import shape_of
+from steersman.training.reporting import titled_bar
 from steersman.training.run_folder import differences
 
 ATTEMPTS = 3
@@ -87,17 +88,8 @@ def jobs(folder: StudyFolder, plan: Plan, runs: list[Run], together: int) -> lis
 
 @contextlib.contextmanager
 def _progress_shown(title: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
-    console, left = Console(stderr=True), progress.TimeRemainingColumn()
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=24),
-        progress.MofNCompleteColumn(),
-        "runs in",
-        progress.TimeElapsedColumn(),
-        "and",
-        left,
-        "left",
-    )
+    console = Console(stderr=True)
+    columns = (*titled_bar(), "runs in", progress.TimeElapsedColumn(), "and", progress.TimeRemainingColumn(), "left")
     with progress.Progress(*columns, console=console, refresh_per_second=1, speed_estimate_period=86_400) as bar:
         task, printed = bar.add_task(title, total=total, completed=done), time.monotonic()
 

@@ -9,7 +9,6 @@ from steersman.replay.archive import Archive
 FORMAT = 2
 ADVICE = "Use another copy. In a run folder, delete the newest checkpoint to go back to the one before."
 ARCHIVE = Archive("steersman", FORMAT, "a saved agent", ADVICE)
-check_format = ARCHIVE.check_format
 
 
 class Checkpoint(NamedTuple):

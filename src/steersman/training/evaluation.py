@@ -76,6 +76,8 @@ def _play_all(learner: Learner, task: Task, policy: Policy, seeds: jax.Array) ->
         going, episodes, stacks, columns = play
         advanced, outcome = advance_all(task, episodes, learner.exploit(policy, stacks))
         totals = {"length": advanced.length, "return": columns["return"] + outcome.reward, **outcome.info}
+        if "beam_lost" in totals:  # at any step, as in the log
+            totals["beam_lost"] = jnp.logical_or(totals["beam_lost"], columns.get("beam_lost", False))
         after = (advanced, push(stacks, outcome.observation), totals)
         before = (episodes, stacks, {**totals, **columns})
         return going & ~outcome.terminated & ~outcome.truncated, *select(going, after, before)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from rich import progress
 from rich.console import Console
+from rich.table import Column
 
 from steersman.beam.steering import Steering
 from steersman.envs.task import Task
@@ -19,19 +20,23 @@ from steersman.training.run_folder import RunFolder
 RECENT = 20  # episodes in the mean of recent returns
 
 
+def titled_bar() -> tuple[progress.ProgressColumn, ...]:
+    """The columns that a progress bar starts with. A long title is cut short, to leave room for the rest."""
+    title = Column(max_width=30, no_wrap=True, overflow="ellipsis")
+    return (
+        progress.TextColumn("{task.description}", markup=False, table_column=title),
+        progress.BarColumn(bar_width=24),
+        progress.MofNCompleteColumn(),
+    )
+
+
 @contextlib.contextmanager
 def progress_shown(log: EpisodeLog, total: int, title: str, visible: bool) -> Iterator[Callable[[], None]]:
     """Yields a function that brings the bar up to date."""
     if not visible:
         yield lambda: None
         return
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=24),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.fields[note]}"),
-    )
+    columns = (*titled_bar(), progress.TimeRemainingColumn(elapsed_when_finished=True), "{task.fields[note]}")
     with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
         task = bar.add_task(title, total=total, completed=log.steps, note="compiling" if log.steps < total else "")
 

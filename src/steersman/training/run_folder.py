@@ -14,7 +14,7 @@ import numpy as np
 import tomli_w
 
 from steersman.errors import UsageError
-from steersman.files import LOCK, PARTIAL, lock_folder, read_toml, replacing, write_text
+from steersman.files import LOCK, PARTIAL, check_format, lock_folder, read_toml, replacing, write_text
 from steersman.training import checkpoint
 from steersman.training.collectors.plain_pickle import numbered
 from steersman.training.episodes import COLUMNS
@@ -47,7 +47,7 @@ class RunFolder:
         held = read_toml(self._config)
         if not isinstance(held.get("run"), dict) or "format" not in held["run"]:
             raise UsageError(f"{self._config} was not written by a run. Choose a new or empty folder.")
-        checkpoint.check_format(self._config, held["run"]["format"])
+        check_format(self._config, held["run"]["format"], checkpoint.FORMAT)
         if changes := differences(held, tomllib.loads(tomli_w.dumps(config))):
             raise UsageError(
                 f"{self.path} holds a different run: {'; '.join(changes[:4])}. "

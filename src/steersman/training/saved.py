@@ -1,7 +1,10 @@
 """Finding an agent that is only to play, and its environment, on disk."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from steersman.envs.source import Source
 from steersman.errors import UsageError
@@ -17,15 +20,22 @@ def load_policy(path: Path) -> Agent:
 def open_saved(path: Path) -> tuple[Agent, Source | None]:
     """`path` is a saved agent, a run folder, a Dopamine `base_dir`, or one of the checkpoints in that."""
     base_dir = path.parent.parent if path.is_file() and path.parent.name == "checkpoints" else path
-    if (record := base_dir / "experiment.json").is_file() and b'"use_ppo_preprocessing": true' in record.read_bytes():
+    with _read(base_dir / "experiment.json") as experiment:
+        preprocessed = experiment and experiment["settings"]["environment"].get("use_ppo_preprocessing")
+    if preprocessed:
         raise UsageError(
             f"{base_dir} learnt through use_ppo_preprocessing, which only its runner repeats. See its logs."
         )
+    with _read(base_dir / "environment.json") as env:
+        source = env and Source.named(env["name"], dict(env["options"]), host=True)
     agent = load_policy(path)
-    if not (described := base_dir / "environment.json").is_file():
-        return agent, agent._recipe.source
+    return agent, source or agent._recipe.source
+
+
+@contextlib.contextmanager
+def _read(record: Path) -> Iterator[Any]:
+    """The JSON in a `record` that a runner wrote, or None if there is no such file."""
     try:
-        env = json.loads(described.read_bytes())
-        return agent, Source.named(env["name"], dict(env["options"]), host=True)
-    except (KeyError, TypeError, ValueError) as error:
-        raise UsageError(f"{described} is damaged ({error!r}). Delete it, and say where to play.") from None
+        yield json.loads(record.read_bytes()) if record.is_file() else None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"{record} is damaged ({error!r}). Move it away, and say where to play.") from None
