@@ -1,13 +1,11 @@
 """How near each method brings the beam of `ares` to its target: python -m benchmarks.ares METHOD CONDITION
 
 Every method gets the same 300 test trials and 300 of centre-and-focus, for 50 shots each, with no early end.
-A trial's score is the lowest mean absolute error of the true spot.
+A trial's score is the lowest mean absolute error of the true spot. --first-seed also picks the trials.
 """
 
-import argparse
 import functools
 import time
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +13,14 @@ import numpy as np
 from scipy.optimize import minimize
 
 import steersman
-from benchmarks.scores import FIRST_SEED, Case, trained
+from benchmarks.scores import Case, as_asked, parser_for, print_heading, print_row, trained
 from steersman.beam.ares import LIMITS, TEST_START, TRIM
-from steersman.cli.assignments import parse_assignment
 from steersman.envs.registry import TASKS
 from steersman.envs.task import advance, begin
 from steersman.training.compiled_loop import advance_all, begin_all
 
 TRIALS, SHOTS = 300, 50
+COLUMNS = ("Median, µm", "90th percentile, µm", "% under 40 µm", "% of focus under 40 µm", "Shots to 20 µm")
 CONDITIONS = {
     "plain": {},
     "noise": {"noise": 20},
@@ -93,48 +91,38 @@ def scores(errors_on, options, seeds):
     )
 
 
-def runs(method, options, seeds, steps, settings, curves):
+def runs(case, options, arguments):
     """Yields the scores of each seed, and the seconds that it trained for."""
-    trials = np.arange(TRIALS, dtype=np.uint32) + 1000 * seeds[0]
-    if method == "nelder-mead":
+    trials = np.arange(TRIALS, dtype=np.uint32) + 1000 * arguments.first_seed
+    if case.agent == "nelder-mead":
         yield *scores(simplex_errors, options | {"observe": "error"}, trials), 0
-    elif method == "response":
-        learner = steersman.Agent(method, steersman.make("ares", observe="error"), **settings)._session.learner
+    elif case.agent == "response":
+        learner = steersman.Agent(case.agent, steersman.make("ares", observe="error"), **case.options)._session.learner
         yield *scores(functools.partial(online_errors, learner), options | {"observe": "error"}, trials), 0
     else:
-        env = functools.partial(steersman.make, "ares", **options) if options else "ares"
         started = time.process_time()
-        for agent in trained(Case("", method, env, steps, settings, curve=not options), seeds, curves):
+        for agent in trained(case, arguments):
             seconds, session = time.process_time() - started, agent._session
-            yield (
-                *scores(functools.partial(policy_errors, session.learner, session.progress.policy), options, trials),
-                seconds,
-            )
+            errors_on = functools.partial(policy_errors, session.learner, session.progress.policy)
+            yield *scores(errors_on, options, trials), seconds
             started = time.process_time()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("method", help="nelder-mead, response, or an agent to train, such as apg or sac")
     parser.add_argument("conditions", nargs="+", choices=CONDITIONS)
-    parser.add_argument("--seeds", type=int, default=20, help="how many agents to train")
-    parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="which also picks the trials")
-    parser.add_argument("--steps", type=int, default=TASKS["ares"].steps)
-    parser.add_argument("--set", action="append", default=[], metavar="K=V", help="an option of the agent")
-    parser.add_argument("--curves", type=Path, help="a folder for the page's curve: src/steersman/explain/curves")
-    given = parser.parse_args()
-    seeds = range(given.first_seed, given.first_seed + given.seeds)
-    settings = dict(parse_assignment("--set", each) for each in given.set)
-    print(
-        "median µm | 90th percentile µm | % under 40 µm | % of focus under 40 µm | shots to 20 µm | seconds of training"
-    )
-    for condition in given.conditions:
-        rows = []
-        for row in runs(given.method, CONDITIONS[condition], seeds, given.steps, settings, given.curves):
+    arguments = parser.parse_args()
+    print_heading("Method", "Condition", *COLUMNS, "Seconds of training")
+    for condition in arguments.conditions:
+        options, rows = CONDITIONS[condition], []
+        env = functools.partial(steersman.make, "ares", **options) if options else "ares"
+        case = as_asked(Case(condition, arguments.method, env, TASKS["ares"].steps, curve=not options), arguments)
+        for row in runs(case, options, arguments):
             rows.append(row)
-            print(given.method, condition, *(f"{value:.4g}" for value in row), sep=" | ", flush=True)
+            print_row(case.agent, condition, *(f"{value:.4g}" for value in row))
         if len(rows) > 1:
-            print(f"mean of {len(rows)}", *(f"{value:.4g}" for value in np.mean(rows, axis=0)), sep=" | ")
+            print_row(f"mean of {len(rows)}", condition, *(f"{value:.4g}" for value in np.mean(rows, axis=0)))
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 from matplotlib.ticker import StrMethodFormatter
 
+from benchmarks.scores import random_returns
 from steersman.cli.assignments import gather
 from steersman.envs.source import Source
 from steersman.files import write_text
@@ -38,17 +38,6 @@ CASES = {
     ),
     "pong": Case("qr-dqn", "ALE/Pong-v5", 1_000_000),
 }
-
-
-def random_scores(env, games):
-    rng, scores = np.random.default_rng(0), np.zeros(games)
-    for game in range(games):
-        env.reset(seed=game)
-        terminated = truncated = False
-        while not (terminated or truncated):
-            _, reward, terminated, truncated, _ = env.step(rng.integers(env.action_space.n))
-            scores[game] += reward
-    return scores
 
 
 def draw(path, title, episodes, random):
@@ -89,7 +78,7 @@ def main():
     agent.learn(steps, out=out, eval_episodes=arguments.eval_episodes, progress_bar=True)
     seconds = time.perf_counter() - started
 
-    random, scores = random_scores(source.another(), arguments.random_games), agent.episodes["return"]
+    random, scores = random_returns(source.another(), arguments.random_games), agent.episodes["return"]
     draw(out / "learning.png", f"{name} on {case.game}", agent.episodes, random.mean())
     results = {
         "agent": name,

@@ -7,10 +7,8 @@ import functools
 import os
 from pathlib import Path
 
-import numpy as np
-
 import steersman
-from benchmarks.scores import Case, main
+from benchmarks.scores import Case, evaluations, main
 
 TABLE = Path(os.environ.get("STEERSMAN_DATA", ""), "electron_tt43.out")
 LINE = functools.partial(steersman.make, TABLE, monitors="BPM*", correctors="MCA*")
@@ -18,10 +16,8 @@ AGENTS = ("per-naf2", "sac")
 
 
 def scores(case, agents):
-    solved, steps = np.transpose(
-        [[each["solved"], each["steps"]] for each in (agent.evaluate(100) for agent in agents)]
-    )
-    return [f"{case.steps:,}", f"{solved.mean():.0%}", f"{solved.min():.0%}", f"{steps.mean():.1f}"]
+    table = evaluations(agents, 100)
+    return [f"{case.steps:,}", f"{table.solved.mean():.0%}", f"{table.solved.min():.0%}", f"{table.steps.mean():.1f}"]
 
 
 COLUMNS = ("Shots", "Solved", "Worst seed", "Shots per episode")

@@ -3,7 +3,6 @@
 import os
 import time
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from gymnasium.spaces import Box
 
 import steersman
 from benchmarks.naf_learning import COLUMNS, OwnBeamline, steering_scores
-from benchmarks.scores import Case, main, spread
+from benchmarks.scores import Case, evaluations, main, spread
 from steersman.training.episodes import shots_to_converge
 
 BEFORE_FLIP = 200
@@ -48,8 +47,8 @@ class Halved(OwnBeamline):
 
 
 def evaluated(case, agents):
-    steps, solved = np.mean([itemgetter("steps", "solved")(agent.evaluate()) for agent in agents], axis=0)
-    return [f"{steps:.2f}", f"{solved:.1%}"]
+    means = evaluations(agents).mean()
+    return [f"{means.steps:.2f}", f"{means.solved:.1%}"]
 
 
 def after_flip(case, agents):

@@ -1,6 +1,6 @@
 """Runs Dopamine's JAX dqn_cartpole.gin, unchanged, until an iteration averages 190 of the 200 that are possible.
 
-python benchmarks/dopamine_cartpole.py path/to/dopamine/jax/agents/dqn/configs/dqn_cartpole.gin
+python -m benchmarks.dopamine_cartpole path/to/dopamine/jax/agents/dqn/configs/dqn_cartpole.gin
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Checks the response matrices against the orbits that MAD-X finds when it kicks each corrector of a small lattice.
 
     pip install cpymad
-    python benchmarks/madx_check.py tests/beam/madx
+    python -m benchmarks.madx_check tests/beam/madx
 
 It writes MAD-X's tables and orbits to that folder, where the tests find them without MAD-X.
 """

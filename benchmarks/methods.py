@@ -1,13 +1,14 @@
 """The tables and the figure that compare the methods: python -m benchmarks.methods STUDY_FOLDER FIGURE"""
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from benchmarks.scores import spread
+from benchmarks.naf_learning import COLUMNS
+from benchmarks.scores import print_heading, print_row, spread
 from steersman.plots import canvas
 from steersman.study.folder import StudyFolder
 from steersman.study.tables import runs_table
@@ -22,11 +23,11 @@ COLOURS = {
 
 
 def print_tables(runs):
-    print("| Task | Agent | Runs | Shots | Converged | Beam losses | Evaluation steps | Solved | Worst seed |")
+    print_heading("Task", "Agent", "Runs", *COLUMNS, "Worst seed")
     for (task, agent), rows in runs.groupby(["task", "agent"], sort=False):
         cells = [task, agent, len(rows), spread(rows.shots_to_converge), f"{rows.converged.sum():.0f}"]
         cells += [f"{rows.beam_losses.sum():.0f}", f"{rows.eval_steps.mean():.2f}", f"{rows.eval_solved.mean():.1%}"]
-        print("|", " | ".join(map(str, cells)), f"| {rows.eval_solved.min():.0%} |")
+        print_row(*cells, f"{rows.eval_solved.min():.0%}")
 
 
 def draw(axes, runs, score, agents):
@@ -40,8 +41,12 @@ def draw(axes, runs, score, agents):
     canvas.styled(axes).set_xticks(range(len(tasks)), tasks)
 
 
-def main(folder, path):
-    study = StudyFolder(Path(folder))
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study_folder", type=Path)
+    parser.add_argument("figure", type=Path)
+    arguments = parser.parse_args()
+    study = StudyFolder(arguments.study_folder)
     runs = runs_table(study, study.plan()).query("status == 'done'")
     runs = runs.assign(method=runs.agent.str.partition(",")[0], percent=100 * runs.eval_solved)
     print_tables(runs)
@@ -57,8 +62,8 @@ def main(folder, path):
     canvas.heading(lasers, "FEL: % solved after 450 shots\n(gp-mpc after 100)")
     lasers.set_ylim(0, 100)
     canvas.legend(figure, [Line2D([], [], color=colour, lw=2.5, label=name) for name, colour in COLOURS.items()])
-    canvas.save(figure, path)
+    canvas.save(figure, arguments.figure)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
