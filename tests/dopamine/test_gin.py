@@ -14,6 +14,7 @@ from steersman.cli.dopamine import dopamine
 from steersman.dopamine.catalog import CATALOG
 from steersman.dopamine.catalog.entries import REQUIRED
 from steersman.dopamine.gin_files import read_binding
+from steersman.dopamine.translation.agents import KINDS
 from steersman.options import checked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has no effect|has retired)")
@@ -119,8 +120,6 @@ def test_a_parent_reaches_only_the_children_that_pass_nothing_on(agent, gamma, h
     ],
 )
 def test_defaults_and_bindings_that_no_sample_has(agent, bindings, expected, resolve):
-    from steersman.dopamine.translation import KINDS
-
     lines = [
         line if line[0].isupper() or "create" in line else f"{KINDS[agent].configurable}.{line}"
         for line in bindings.split("; ")

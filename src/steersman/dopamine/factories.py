@@ -17,7 +17,8 @@ from steersman.dopamine.environments import older_versions_allowed
 from steersman.dopamine.gin_files import Binding
 from steersman.dopamine.ppo_preprocessing import shared_out
 from steersman.dopamine.runner import ContinuousRunner, ContinuousTrainRunner, Runner, TrainRunner, make_agent
-from steersman.dopamine.translation import KINDS, Kind, kind_of, traced_back, translate
+from steersman.dopamine.translation import traced_back, translate
+from steersman.dopamine.translation.agents import KINDS, Kind, kind_of
 from steersman.envs.atari import AtariEnv
 from steersman.envs.source import Source
 from steersman.errors import UsageError, unknown

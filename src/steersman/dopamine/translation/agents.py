@@ -1,19 +1,16 @@
 """Dopamine's agents, as names and options of ours."""
 
-import math
-import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from steersman.dopamine import parts
 from steersman.dopamine.catalog.labs import FEW_STEPS, few_steps_agent
-from steersman.dopamine.config import Arguments, Config, Options
+from steersman.dopamine.config import Arguments, Options
 from steersman.dopamine.gin_files import Reference
-from steersman.envs.spaces import is_image
-from steersman.errors import UsageError
+from steersman.dopamine.translation.buffers import replay
+from steersman.dopamine.translation.networks import PPO_NETWORKS, Q_NETWORKS, SAC_NETWORKS, network
 
 # A parameter that means what one of our options does, on every agent that reads it through `_renamed`.
 RENAMED = {
@@ -43,14 +40,6 @@ RENAMED = {
     "data_augmentation": "augment",
     "jumps": "jumps",
 }
-# The other options that a complaint of ours may name, by the parameter that sets them.
-BEHIND = {
-    **dict.fromkeys(("max_capacity", "replay_capacity"), "replay_capacity"),
-    **{"vmin": "v_min", "vmax": "v_max", "min_vals": "observation_low", "max_vals": "observation_high"},
-    **{"network": "network", "fourier_basis_order": "fourier_order", "num_layers": "hidden_sizes"},
-    **{"update_period": "rollout_steps", "num_selected_experts": "top_k", "num_experts": "num_experts"},
-    **{"expert_type": "big_experts", "routing_type": "tokens", "loss_fns": "balance_load"},
-}
 EXPLORES = {"linearly_decaying_epsilon": True, "identity_epsilon": False}  # whether ε falls from 1
 
 
@@ -74,8 +63,7 @@ def _exploration(agent: Arguments) -> Options:
 
 
 def _q_learning(agent: Arguments, *left_out: str) -> Options:
-    network = parts.network(agent, parts.Q_NETWORKS)
-    return {**_renamed(agent, *left_out), **_exploration(agent), **parts.replay(agent), **network}
+    return {**_renamed(agent, *left_out), **_exploration(agent), **replay(agent), **network(agent, Q_NETWORKS)}
 
 
 def _regression(squared: bool) -> Options:
@@ -131,11 +119,11 @@ def ppo(agent: Arguments, _: Space) -> tuple[str, Options]:
     agent.settle("action_limits", None)
     options = {**_renamed(agent, "update_period", "update_horizon"), "rollout_steps": rollout, "_joint": "torso"}
     options |= {"_squash": agent.name == "PPOCALEAgent", **_epsilon_greedy(agent)}
-    return "ppo", {**options, **parts.network(agent, parts.PPO_NETWORKS)}
+    return "ppo", {**options, **network(agent, PPO_NETWORKS)}
 
 
 def sac(agent: Arguments, actions: Space) -> tuple[str, Options]:
-    options = {**_renamed(agent, "target_update_period"), **parts.replay(agent)}
+    options = {**_renamed(agent, "target_update_period"), **replay(agent)}
     options |= {"warmup_steps": agent["min_replay_history"], "initial_temperature": 1.0}
     if agent["target_update_type"] == "soft":
         options["tau"] = agent["target_smoothing_coefficient"]
@@ -146,7 +134,7 @@ def sac(agent: Arguments, actions: Space) -> tuple[str, Options]:
         entropy, half_widths = agent["target_entropy"], (actions.high.astype(float) - actions.low) / 2
         stretch = float(np.log(half_widths, where=half_widths > 0, out=np.zeros_like(half_widths)).mean())
         options["target_entropy"] = (-0.5 if entropy is None else entropy / half_widths.size) - stretch
-    return "sac", {**options, **_epsilon_greedy(agent), **parts.network(agent, parts.SAC_NETWORKS)}
+    return "sac", {**options, **_epsilon_greedy(agent), **network(agent, SAC_NETWORKS)}
 
 
 def _epsilon_greedy(agent: Arguments) -> Options:
@@ -188,31 +176,3 @@ KINDS = {
 def kind_of(agent_name: str) -> Kind | None:
     stem = next((stem for stem in ("dqn", "sac_cale", "ppo_cale") if agent_name.startswith(stem)), agent_name)
     return KINDS.get(few_steps_agent(stem) or stem)
-
-
-def translate(kind: Kind, observations: Any, actions: Space) -> tuple[str, Options]:
-    """The name and the options of the agent of ours that does what the bindings ask of Dopamine's."""
-    agent = Arguments(kind.configurable)
-    shape = agent["observation_shape"]
-    if shape and observations.shape and math.prod(shape) != math.prod(observations.shape):
-        raise agent.error(
-            "observation_shape",
-            f"observation_shape is {shape}, but the environment gives {observations.shape}. Leave it out.",
-        )
-    for dtype in ("uint8",) if is_image(observations) else ("float32", "float64"):
-        agent.settle("observation_dtype", dtype)
-    parts.check_preprocessing(agent, is_image(observations))
-    name, options = kind.translate(agent, actions)
-    return name, {"observation_scaling": "none", "scale_rewards": False, **parts.optimizer(agent), **options}
-
-
-def traced_back(error: UsageError, agent_name: str) -> UsageError:
-    """An error about our options, with the bindings that set them."""
-    config, words = Config.current, set(re.findall(r"\w+", str(error)))
-    causes = [
-        f"\n  {binding.place}: {binding.key} sets {option}"
-        for key, binding in config.bindings.items()
-        for option in {RENAMED.get(binding.parameter), BEHIND.get(binding.parameter)} & words
-        if key in config.read
-    ]
-    return UsageError(f"Cannot make {agent_name}: {error}{''.join(causes)}")

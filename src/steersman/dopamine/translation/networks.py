@@ -1,4 +1,4 @@
-"""Dopamine's networks, optimisers and replay, as options of our agents."""
+"""Dopamine's networks, as options of our agents."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping
 import flax.linen as nn
 
 from steersman.dopamine.catalog import parts as catalog
-from steersman.dopamine.catalog.labs import SUBSEQUENCES
 from steersman.dopamine.config import Arguments, Options
-from steersman.dopamine.gin_files import Reference
-from steersman.dopamine.mixtures import mixture
+from steersman.dopamine.translation.mixtures import mixture
 
 Network = Callable[[Arguments], Options]  # from the agent's arguments
 
@@ -115,83 +113,3 @@ def network(agent: Arguments, table: Mapping[str, Network]) -> Options:
         return {**layers, "network": module}
     advice = "Or give a Flax module of your own, as @Yours(), that turns a batch of observations into features."
     return agent.pick("network", table, advice)(agent)
-
-
-def _jax_optimizer(rule: str) -> Options:
-    given = Arguments("create_optimizer")
-    given.settle("name", rule)
-    options = {"learning_rate": given["learning_rate"], "_momentum": given["beta1"] if rule == "adam" else 0.0}
-    if rule != "sgd":
-        options |= {"adam_epsilon": given["eps"], "_decay": given["beta2"]}
-    if given["anneal_learning_rate"]:
-        options["_anneal_updates"] = given["anneal_steps"]
-    return {**options, "_rule": "centered-rmsprop" if rule == "rmsprop" and given["centered"] else rule}
-
-
-TF_RULES = {
-    "AdamOptimizer": "adam",
-    "RMSPropOptimizer": "rmsprop",
-    "MomentumOptimizer": "sgd",
-    "GradientDescentOptimizer": "sgd",
-}
-TF_NAMES = {"epsilon": "adam_epsilon", "beta1": "_momentum", "momentum": "_momentum", "beta2": "_decay"}
-TF_NAMES |= {"decay": "_decay", "learning_rate": "learning_rate"}
-TF_DQN = {"learning_rate": 2.5e-4, "decay": 0.95, "momentum": 0.0, "epsilon": 1e-5, "centered": True}
-TF_RAINBOW = {"learning_rate": 2.5e-4, "epsilon": 3.125e-4, "beta1": 0.9, "beta2": 0.999}
-
-
-def _tf_optimizer(agent: Arguments) -> Options:
-    if agent["optimizer"] is None:  # the class's own, which no binding reaches
-        own = ("RMSPropOptimizer", TF_DQN) if agent.name == "DQNAgent" else ("AdamOptimizer", TF_RAINBOW)
-        given = Arguments(*own)
-    else:
-        given = Arguments(agent.pick("optimizer", {name: name for name in TF_RULES}))
-    rule = TF_RULES[given.name]
-    options = {"_rule": "centered-rmsprop" if given.get("centered") else rule, "_momentum": 0.0}
-    options |= {ours: given[theirs] for theirs, ours in TF_NAMES.items() if theirs in given}
-    return {**options, "_first_square": 1.0} if rule == "rmsprop" else options
-
-
-def optimizer(agent: Arguments) -> Options:
-    options = _tf_optimizer(agent) if "tf_device" in agent else _jax_optimizer(agent["optimizer"])
-    return {**options, "max_grad_norm": agent.get("max_gradient_norm", 0.0), "_keep_loss": True}
-
-
-# The first that is bound counts. Before Dopamine 4.1, the JAX agents had the buffers that come second.
-BUFFERS = {
-    "DQNAgent": ("WrappedReplayBuffer",),
-    **dict.fromkeys(("RainbowAgent", "ImplicitQuantileAgent"), ("WrappedPrioritizedReplayBuffer",)),
-    **dict.fromkeys(
-        ("JaxRainbowAgent", "JaxQuantileAgent", "JaxFullRainbowAgent", "Atari100kRainbowAgent"),
-        ("ReplayBuffer", "OutOfGraphPrioritizedReplayBuffer"),
-    ),
-}
-
-
-def replay(agent: Arguments) -> Options:
-    """A file may size several buffers, and only the agent's own counts."""
-    names = BUFFERS.get(agent.name, ("ReplayBuffer", "OutOfGraphReplayBuffer"))
-    if agent.name == "SPRAgent":
-        names = ("Prioritized" * (agent["replay_scheme"] == "prioritized") + SUBSEQUENCES,)
-    buffers = [Arguments(name) for name in names]
-    sizes = ("max_capacity", "replay_capacity", "batch_size")
-    buffer = next((buffer for buffer in buffers if any(map(buffer.binding, sizes))), buffers[0])
-    capacity = buffer["max_capacity" if "max_capacity" in buffer else "replay_capacity"]
-    options = {"replay_capacity": capacity, "batch_size": buffer["batch_size"], "prioritized": False}
-    sampler = Arguments("PrioritizedSamplingDistribution")
-    sampler.settle("max_capacity", capacity)
-    if agent.get("replay_scheme") == "prioritized":
-        exponent = 1.0 if "tf_device" in agent else sampler["priority_exponent"]  # of the square root of the loss
-        options |= {"prioritized": True, "priority_alpha": exponent / 2, "_priority_is_cost": True}
-        options |= {"priority_beta": 0.5, "final_priority_beta": 0.5}
-    return options
-
-
-def check_preprocessing(agent: Arguments, image: bool) -> None:
-    """Images are divided by 255 in any case, and vectors are left alone."""
-    fitting = Reference("preprocess_atari_inputs" if image else "identity_preprocess_fn")
-    if agent.get("preprocess_fn") not in (None, fitting):
-        raise agent.error(
-            "preprocess_fn",
-            f"preprocess_fn can only be None or {fitting} here. Put other preprocessing in your create_environment_fn.",
-        )
