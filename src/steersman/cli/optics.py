@@ -61,10 +61,11 @@ def optics(
 
     from steersman.plots.response import plot_response
 
+    title = file.name + (response.plane and f", plane {response.plane}")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_matrix(out, response)
-        plot_response(out.with_suffix(".png"), values, response.monitors, response.correctors, response.unit, file.name)
+        plot_response(out.with_suffix(".png"), values, response.monitors, response.correctors, response.unit, title)
     except OSError as error:
         raise UsageError(f"Cannot write {out} and its plot: {error.strerror}. Choose another place.") from None
     print(f"Wrote {out} and {out.with_suffix('.png')}")

@@ -30,7 +30,11 @@ def plot_response(
 
     singular = np.linalg.svd(values, compute_uv=False)
     shown = singular[singular > FAINTEST * singular[0]]
-    spectrum.semilogy(np.arange(1, len(shown) + 1), shown, "o-", color=canvas.BLUE, lw=1, ms=3.5)
+    spectrum.plot(np.arange(1, len(shown) + 1), shown, "o-", color=canvas.BLUE, lw=1, ms=3.5)
+    if shown[0] > 10 * shown[-1]:
+        spectrum.set_yscale("log")
+    else:
+        spectrum.set_ylim(0, 1.08 * shown[0])
     canvas.heading(spectrum, f"Singular values: rank {len(shown)} of {len(singular)}")
     spectrum.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     canvas.save(figure, path)
