@@ -8,7 +8,7 @@ from typing import Any
 
 from steersman.dopamine.checkpointer import SENTINEL
 from steersman.errors import UsageError
-from steersman.files import PARTIAL, lock_folder, write_text
+from steersman.files import PARTIAL, check_format, lock_folder, write_text
 
 FORMAT = 1
 RECORD = "experiment.json"
@@ -34,8 +34,7 @@ def check_holds(folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None
         raise UsageError(f"Cannot use {folder}: {error.strerror}. Choose another base_dir.") from None
     except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError):
         raise UsageError(f"{folder / RECORD} was not written by a runner. Choose another base_dir.") from None
-    if version > FORMAT:
-        raise UsageError(f"{folder} has format {version}, but this steersman reads up to {FORMAT}. Upgrade steersman.")
+    check_format(folder, version, FORMAT)
     if not any(folder.glob(f"checkpoints/{SENTINEL}*")) and any(folder.glob("logs/*_[1-9]*")):
         raise UsageError(f"{folder} holds logs but no checkpoint to go on from. Choose another base_dir.")
     here = _flat(json.loads(json.dumps(settings)))

@@ -105,7 +105,9 @@ class Environment:
         self._seed, self._actions, self._observation = seed, actions, observation
         reached = replay(seed, copy.deepcopy(actions), self.environment)
         # Scaled observations cannot agree, since their statistics are those of another time.
-        return reached is not None and ("obs_rms" in self._moments() or data_equivalence(reached, observation, True))
+        return reached is not None and (
+            "obs_rms" in self._moments() or data_equivalence(reached, observation, exact=True)
+        )
 
     def _moments(self) -> dict[str, RunningMeanStd]:
         env = self.environment
