@@ -1,0 +1,39 @@
+"""The work that every library is given. This file is read in both environments, so it imports none of them."""
+
+from typing import NamedTuple
+
+DQN = {"batch_size": 64, "learning_rate": 1e-3, "gamma": 0.99, "capacity": 10_000, "warmup": 1000, "every": 4}
+DQN |= {"target_period": 100, "epsilon": 0.05, "epsilon_steps": 5000}
+PPO = {"batch_size": 64, "learning_rate": 3e-4, "gamma": 0.99, "rollout": 2048, "epochs": 10}
+SAC = {"batch_size": 64, "learning_rate": 2e-3, "gamma": 0.98, "capacity": 10_000, "warmup": 100, "tau": 0.02}
+LARGE_SAC = SAC | {"batch_size": 256}
+
+# Shorter iterations and a shorter wait for the first update. Neither changes what a step costs.
+PONG = ["Runner.training_steps = 100", "Runner.max_steps_per_episode = 100", "JaxDQNAgent.min_replay_history = 160"]
+
+
+class Race(NamedTuple):
+    """`goals` has the speed to reach, as a multiple of each peer's. The first laps, with their warm-up, are untimed."""
+
+    algorithm: str
+    env: str
+    settings: dict
+    goals: dict[str, float]
+    lap_steps: int
+    laps: int
+    untimed: int = 1
+    width: int = 64
+    pure_jax: bool = False
+
+
+RACES = {
+    "sac": Race("sac", "Pendulum-v1", SAC, {"sbx": 3, "sb3": 10}, 400, 12),
+    "dqn": Race("dqn", "CartPole-v1", DQN, {"sbx": 6, "sb3": 6}, 2000, 12),
+    "ppo": Race("ppo", "CartPole-v1", PPO, {"sbx": 6, "sb3": 6}, 2048, 10),
+    "sac-jax": Race("sac", "Pendulum-v1", SAC, {"rejax": 2}, 400, 12, pure_jax=True),
+    "dqn-jax": Race("dqn", "CartPole-v1", DQN, {"rejax": 2}, 2000, 12, pure_jax=True),
+    "ppo-jax": Race("ppo", "CartPole-v1", PPO, {"rejax": 1.2}, 4096, 12, pure_jax=True),
+    "sac-large": Race("sac", "Pendulum-v1", LARGE_SAC, {"sbx": 1.5}, 250, 14, width=256),
+    "gin-cartpole": Race("gin", "dqn_cartpole.gin", {"bindings": []}, {"dopamine": 2}, 1000, 12),
+    "gin-pong": Race("gin", "dqn.gin", {"bindings": PONG}, {"dopamine": 1.15}, 100, 8, untimed=2),
+}
