@@ -21,7 +21,7 @@ import steersman
 from steersman import UsageError
 from steersman.beam import read_matrix, write_matrix
 from steersman.cli import main
-from steersman.machine import MachineError
+from steersman.machine import MachineEnv, MachineError
 from steersman.machine.folder import Claim
 from steersman.machine.simulated import Simulated
 
@@ -149,7 +149,10 @@ def test_a_policy_for_the_other_plane_is_refused(run, file):
     for line in ("tune MACHINE.toml --policy p --write", "export p --machine MACHINE.toml"):
         status, text = run(line)
         assert (status, "steers in plane x, but" in text, Path("magnets.json").exists()) == (2, True, False)
-    assert "line.tfs gives plane x, but readings.plane is y" in run(SVD)[1]
+    assert "R.csv is of plane x. Give the matrix of plane y" in run(SVD)[1]
+    assert "line.tfs gives plane x, but readings.plane is y" in run("tune MACHINE.toml --agent svd")[1]
+    with pytest.raises(UsageError, match="steers in plane x"):
+        steersman.load("p", MachineEnv("MACHINE.toml"))
     edit('plane = "y"', "")
     with warnings.catch_warnings(action="always"):
         status, text = run("tune MACHINE.toml --policy p")

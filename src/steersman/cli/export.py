@@ -8,7 +8,7 @@ from typer import Argument, Option
 from steersman.errors import UsageError, unknown
 from steersman.export import FORMATS
 from steersman.machine.description import Description, read_description
-from steersman.machine.fitting import check_policy, devices_of
+from steersman.machine.fitting import check_devices, devices_of
 from steersman.machine.folder import INITIAL, MACHINE
 
 
@@ -35,7 +35,7 @@ def export(
 
     agent, _ = open_saved(path)
     if description:
-        check_policy(agent, description)
+        check_devices(agent._recipe.devices, description)
     stem = "policy" if format == "onnx" else f"policy_{format}"
     out = out or (path if path.is_dir() else path.parent) / f"{stem}{FORMATS[format]}"
     difference = write(agent, out, format, description and _with_limits(description))

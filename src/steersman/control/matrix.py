@@ -77,5 +77,7 @@ def _read(path: Path, devices: Devices | None) -> np.ndarray:
         raise UsageError(f"{path} is a Twiss table, with a matrix for each plane. Write yours with steersman optics.")
     if devices is None:
         return response.values
+    if {response.plane, devices.plane} == {"x", "y"}:
+        raise UsageError(f"{path} is of plane {response.plane}. Give the matrix of plane {devices.plane}.")
     values = matched(path, response, devices.readings, devices.knobs, devices.reading_unit, devices.knob_unit)
     return np.array(devices.reading_scale)[:, None] * values * devices.step

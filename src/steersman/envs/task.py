@@ -27,7 +27,7 @@ class Devices(NamedTuple):
     """What a policy's numbers mean on a machine.
 
     An action a moves knob j by a·step[j]. Observation i is (reading i − reference[i])·reading_scale[i].
-    A unit is "" where it is unknown.
+    A unit or the plane is "" where it is unknown.
     """
 
     knobs: tuple[str, ...]
@@ -37,6 +37,7 @@ class Devices(NamedTuple):
     reading_unit: str
     reading_scale: tuple[float, ...]
     reference: tuple[float, ...]
+    plane: str = ""
 
 
 class Task(Node):

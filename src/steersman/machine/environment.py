@@ -15,7 +15,7 @@ from pydantic import StrictBool
 from steersman.errors import UsageError
 from steersman.machine.description import Changes, read_description
 from steersman.machine.errors import Stopped
-from steersman.machine.fitting import check_log, check_policy, devices_of
+from steersman.machine.fitting import check_devices, check_log, devices_of
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.guard import limited
 from steersman.machine.link import Machine
@@ -152,7 +152,7 @@ class MachineEnv(gymnasium.Env):
 
     def check_policy(self, agent: "Agent") -> None:
         """Refuses an agent that was trained on other devices, or in another order, scale or plane."""
-        check_policy(agent, self._description)
+        check_devices(agent._recipe.devices, self._description)
 
     def check_log(self, log: Path | str) -> None:
         """Refuses a shot log of another step, weight, unit or plane, as the machine.toml beside it tells them."""

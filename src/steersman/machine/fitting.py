@@ -14,7 +14,6 @@ from steersman.machine.folder import MACHINE
 
 if TYPE_CHECKING:
     from steersman.envs.task import Devices
-    from steersman.training.agent import Agent
 
 
 def devices_of(description: Description) -> "Devices":
@@ -22,27 +21,11 @@ def devices_of(description: Description) -> "Devices":
 
     knobs, monitors = description.knobs, description.readings
     step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
-    return Devices(knobs.names, knobs.unit, step, monitors.names, monitors.unit, weight, reference)
-
-
-def check_policy(agent: "Agent", description: Description) -> None:
-    """Its plane is that of the task it was trained on, if that has one."""
-    recipe, stated = agent._recipe, description.readings.plane
-    check_devices(recipe.devices, description)
-    if (plane := recipe.source and recipe.source.settings().get("plane")) not in ("x", "y"):
-        return
-    if not stated:
-        advice = f"To have that checked, state the machine's as plane under [readings] in {description.path}."
-        warnings.warn(f"The policy steers in plane {plane}. {advice}", stacklevel=2)
-    elif plane != stated:
-        raise UsageError(
-            f"This policy steers in plane {plane}, but {description.path} has plane {stated}. "
-            f"Train one with --set env.plane={stated}, or on that plane's matrix."
-        )
+    return Devices(knobs.names, knobs.unit, step, monitors.names, monitors.unit, weight, reference, monitors.plane)
 
 
 def check_devices(trained: "Devices | None", description: Description) -> None:
-    """Names and order must agree, and what an action and an observation stand for, in whichever unit.
+    """Names, order and plane must agree, and what an action and an observation stand for, in whichever unit.
 
     The reference need not: observations are offsets from it.
     """
@@ -54,6 +37,7 @@ def check_devices(trained: "Devices | None", description: Description) -> None:
         _other_names("knobs", trained.knobs, knobs.names) or _other_scales(knobs, trained.knob_unit, trained.step),
         _other_names("readings", trained.readings, monitors.names)
         or _other_scales(monitors, trained.reading_unit, trained.reading_scale),
+        _other_plane(trained.plane, monitors.plane),
     )
     if any(faults):
         raise UsageError(" ".join([refusal, *filter(None, faults)]))
@@ -89,6 +73,15 @@ def _other_names(title: str, trained: Sequence[str], given: Sequence[str]) -> st
         return (
             f"Its {title} are in another order. List them as {', '.join(trained)}, and each list under [{title}] too."
         )
+    return ""
+
+
+def _other_plane(trained: str, given: str) -> str:
+    if trained and not given:
+        advice = "To have that checked, state the machine's as plane under [readings]."
+        warnings.warn(f"The policy steers in plane {trained}. {advice}", stacklevel=3)
+    if {trained, given} == {"x", "y"}:
+        return f"It steers in plane {trained}, but the machine's is {given}. Train a policy for that."
     return ""
 
 
