@@ -3,7 +3,7 @@
 from steersman.agents.algorithm import Algorithm, Choice
 from steersman.agents.optimizer import Optimizer
 from steersman.agents.registry import register_agent
-from steersman.envs.task import Outcome, Task
+from steersman.envs.task import Devices, Outcome, Task
 from steersman.networks.layers import dense
 from steersman.networks.torso import Torso
 from steersman.options import option
@@ -18,6 +18,7 @@ __all__ = [
     "Choice",
     "Clock",
     "Collector",
+    "Devices",
     "Episodes",
     "Optimizer",
     "Outcome",

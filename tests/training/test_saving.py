@@ -2,10 +2,8 @@
 
 import csv
 import json
-import pickle
 import tomllib
 import warnings
-from pathlib import Path
 
 import filelock
 import gymnasium
@@ -17,6 +15,7 @@ import steersman
 from steersman import UsageError
 from steersman.replay import tensor_file
 from steersman.training import checkpoint, evaluation
+from steersman.training.run_folder import find_checkpoint
 
 
 def contents(folder):
@@ -74,22 +73,6 @@ def test_a_users_loop_resumes_exactly(tmp_path):
 
     play(small(), range(4)).save(tmp_path / "agent")
     assert_same_run(play(steersman.load(tmp_path / "agent"), range(4, 9)), play(small(), range(9)))
-
-
-def test_a_stored_file_gives_its_recorded_actions_without_pickle(monkeypatch):
-    """Another process wrote it, after 42 steps on readings near 1000. Never regenerate it: migrate on loading."""
-    stored = Path(__file__).parent.parent / "stored/format-1.safetensors"
-    recorded = json.loads(stored.with_suffix(".json").read_text())
-    with monkeypatch.context() as patch:
-        for name in ("load", "loads", "Unpickler"):
-            patch.setattr(pickle, name, None)
-        agent = steersman.load(stored)
-    actions = agent.predict(recorded["observations"], deterministic=True)[0]
-    np.testing.assert_allclose(actions, recorded["actions"], atol=1e-4)
-    with pytest.raises(UsageError, match="no environment"):
-        agent.learn(1)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert steersman.load(stored, env=Aim(offset=1000.0)).learn(3).episodes["length"].tolist() == [5] * 9
 
 
 def test_options_change_on_loading_or_are_refused(tmp_path):
@@ -170,6 +153,16 @@ def test_another_run_never_overwrites_a_folder(other, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         other().learn(10, out=tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_the_newest_agent_of_a_dopamine_folder_is_found_by_its_number(tmp_path):
+    (folder := tmp_path / "checkpoints").mkdir()
+    (folder / "sentinel_checkpoint_complete.9").touch()
+    with pytest.raises(UsageError, match="only their own code"):
+        find_checkpoint(tmp_path)
+    for iteration in (9, 10):
+        (folder / f"agent.{iteration}.safetensors").touch()
+    assert find_checkpoint(tmp_path) == folder / "agent.10.safetensors"
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "config.toml"])

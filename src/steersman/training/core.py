@@ -134,4 +134,5 @@ class Core:
         """Suspends the loop as a checkpoint does, so that learning can go on in environments that are made anew."""
         if source := self.recipe.source:
             source.close()
-            self.trainer = Trainer(self.session, self.recipe.settings, source, self.trainer.snapshot())
+            suspended = self.trainer.snapshot() if self.session.sound() else None  # an interrupt may have torn it
+            self.trainer = Trainer(self.session, self.recipe.settings, source, suspended)

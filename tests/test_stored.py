@@ -1,0 +1,117 @@
+"""The files that earlier versions wrote still load, give what they gave then, and can be continued."""
+
+import csv
+import json
+import pickle
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import Aim
+
+import steersman
+from steersman import UsageError
+from steersman.cli import app
+from steersman.replay import PrioritizedReplayBuffer
+
+STORED = Path(__file__).parent / "stored"
+RECORDED = json.loads((STORED / "0.1/recorded.json").read_text())
+
+pytestmark = pytest.mark.filterwarnings("error:.*cannot be put back", "ignore:This run began with")
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "0.1", tmp_path / "stored"))
+
+
+def command(line):
+    assert not app(line.split(), standalone_mode=False)
+
+
+def table(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+def test_format_1_gives_its_recorded_actions_without_pickle_and_goes_on(monkeypatch):
+    """It was saved after 42 steps on readings near 1000."""
+    path, recorded = STORED / "format-1.safetensors", json.loads((STORED / "format-1.json").read_text())
+    with monkeypatch.context() as patch:
+        for name in ("load", "loads", "Unpickler"):
+            patch.setattr(pickle, name, None)
+        agent = steersman.load(path)
+    actions = agent.predict(recorded["observations"], deterministic=True)[0]
+    np.testing.assert_allclose(actions, recorded["actions"], atol=1e-4)
+    with pytest.raises(UsageError, match="no environment"):
+        agent.learn(1)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert steersman.load(path, env=Aim(offset=1000.0)).learn(3).episodes["length"].tolist() == [5] * 9
+
+
+@pytest.mark.parametrize("path", RECORDED)
+def test_an_agent_gives_its_recorded_actions(path):
+    agent, recorded = steersman.load(path), RECORDED[path]
+    observations = np.array(recorded["observations"], agent.observation_space.dtype)
+    assert agent.steps == recorded["steps"]
+    np.testing.assert_allclose(agent.predict(observations, deterministic=True)[0], recorded["actions"], atol=1e-4)
+    if "values" in recorded:
+        np.testing.assert_allclose(agent.value(observations), recorded["values"], atol=1e-4)
+
+
+def test_a_run_folder_resumes_in_mid_episode():
+    (first,) = table("run/episodes.csv")
+    command("train --config run/config.toml --out run --steps 400 --eval-episodes 0")
+    episodes = table("run/episodes.csv")
+    assert (episodes[0], [(row["step"], row["length"]) for row in episodes[1:]]) == (first, [("400", "200")])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("path", ["sac.safetensors", "ppo.safetensors", "pixels"])
+def test_an_agent_goes_on_with_its_episode(path):
+    episodes = steersman.load(path).learn(200).episodes
+    assert episodes["step"][-1] > RECORDED[path]["steps"]
+    assert episodes["length"].cumsum().tolist() == episodes["step"].tolist()  # so none was abandoned
+
+
+def test_a_buffer_has_its_steps_and_priorities():
+    """Step i led from i to i + 1 for a reward of i, step 3 was truncated, and steps 2 to 5 got the errors 1 to 4."""
+    batch = PrioritizedReplayBuffer.load("buffer.safetensors").sample(1000)
+    rows = zip(batch.observation, batch.reward, batch.discount, batch.extras["twice"], strict=True)
+    assert set(rows) == {(2, 3.5, 0.25, 4), (3, 3, 0.5, 6), (4, 6.5, 0.25, 8), (5, 5, 0.5, 10)}
+    assert np.bincount(batch.index) == pytest.approx([0, 0, 100, 200, 300, 400], abs=2)
+
+
+def test_a_study_reports_and_lacks_only_further_seeds(capsys):
+    command("sweep study.toml --out study --seeds 3 --dry-run")
+    assert "seeds 2\n1 of 3 runs" in capsys.readouterr().out
+    command("report study")
+    shots = [json.loads(path.read_text())["scores"]["shots_to_converge"] for path in Path().glob("study/runs/*/*.json")]
+    means = {row["score"]: float(row["mean"]) for row in table("study/report/summary.csv")}
+    assert (len(shots), means["shots_to_converge"]) == (2, sum(shots) / 2)
+
+
+def test_a_tuning_run_is_undone_and_its_log_is_learnt_from():
+    steersman.machine.restore("tuning")
+    assert json.loads(Path("magnets.json").read_text()) == pytest.approx({"H1": 0.25, "H2": -0.5})
+    with steersman.machine.MachineEnv("line.toml") as env:
+        agent = steersman.Agent("response", env).warm_start("tuning/shots.csv")
+    actions = agent.predict(RECORDED["tuning"]["observations"], deterministic=True)[0]
+    np.testing.assert_allclose(actions, RECORDED["tuning"]["actions"], atol=1e-3)
+
+
+@pytest.mark.heavy
+def test_a_dopamine_base_dir_resumes(require, monkeypatch):
+    require("gin")
+    require("tensorboardX")
+    from steersman.dopamine.config import Config
+
+    monkeypatch.setattr(Config, "current", Config())
+    before = steersman.dopamine.load_statistics("dopamine/logs", verbose=False)[0]
+    command("dopamine --base_dir dopamine --gin_files cartpole.gin --gin_bindings Runner.num_iterations=2")
+    after = steersman.dopamine.load_statistics("dopamine/logs", verbose=False)[0]
+    assert after["iteration_0"] == before["iteration_0"]
+    lengths = [sum(part["train_episode_lengths"]) for part in after.values()]
+    assert (lengths[0], sum(lengths)) == (RECORDED["dopamine"]["steps"], steersman.load("dopamine").steps)
+    assert lengths[1] >= 60
