@@ -8,6 +8,7 @@ import warnings
 
 import pytest
 
+import steersman
 from steersman.cli import main
 
 COMMAND = [sys.executable, "-m", "steersman"]
@@ -47,6 +48,15 @@ def test_train_without_arguments_steers_awake(run, tmp_path):
     assert scores == {"env": "awake", **summary["evaluation"]}
     noisy = json.loads(run(f"evaluate {folder} --json --set env.noise=0.1")[1])["evaluation"]
     assert (noisy["env"], noisy["final_rms"] > scores["final_rms"]) == ("awake (noise=0.1)", True)
+
+
+def test_a_task_that_is_named_again_still_has_the_seed_of_the_run(run):
+    (agent := steersman.Agent("naf", "fel-drifting", seed=3, preset="default", hidden_sizes=[2])).save("agent")
+    scores = agent.evaluate(2)
+    assert scores != agent.evaluate(2, steersman.make("fel-drifting", run_seed=0))
+    assert scores == agent.evaluate(2, "fel-drifting") == steersman.load("agent", "fel-drifting").evaluate(2)
+    printed = json.loads(run("evaluate agent fel-drifting --episodes 2 --json")[1])
+    assert printed["evaluation"] == {"env": "fel-drifting", **scores}
 
 
 def test_a_run_extends_and_repeats_from_its_config(run, tmp_path):

@@ -29,9 +29,8 @@ def evaluate(
     from steersman.training.saved import open_saved
 
     agent, trained_on = open_saved(path)
-    host = agent._recipe.settings.on_host
     if env:
-        source = Source.named(env, env_options, host=host)
+        source = Source.named(env, env_options, host=agent._recipe.settings.on_host).for_run(agent._recipe.seed)
     elif trained_on:
         source = Source.named(trained_on.name, {**trained_on.options, **env_options}, host=trained_on.prefers_gymnasium)
     else:

@@ -94,7 +94,7 @@ class Agent:
         """
         steps = checked("steps", steps, Count | None)
         start = warm_start.find(self._core, source._core if isinstance(source, Agent) else source, steps)
-        if isinstance(start, Core) and (own := self._core.open_source):
+        if isinstance(start, Core) and (own := self._core.present_source):
             own.check_policy(agent_of(start))
         warm_start.begin(self._core, start, steps, source._recipe.title if isinstance(source, Agent) else str(source))
         return self
@@ -107,7 +107,7 @@ class Agent:
         episodes = checked("episodes", episodes, Annotated[EpisodeCount, Field(ge=1)])
         if env is None:
             return self._core.trainer.evaluate(episodes).summary()
-        with contextlib.closing(Source.of(env)) as other:
+        with contextlib.closing(Source.of(env).for_run(self._recipe.seed)) as other:
             other.check_policy(self)
             return self._core.trainer.evaluate(episodes, other).summary()
 

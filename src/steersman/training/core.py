@@ -72,9 +72,10 @@ class Core:
         return cls(recipe._replace(warm_start=saved.header.get("warm_start")), saved)
 
     @property
-    def open_source(self) -> Source | None:
-        """The source of the environment, if that exists already."""
-        return self.recipe.source if self.recipe.source and self.recipe.source.made else None
+    def present_source(self) -> Source | None:
+        """The source of the environment, unless that is only a name, whose data or package may be missing here."""
+        source = self.recipe.source
+        return source if source and (source.made or not source.by_name) else None
 
     def summary(self) -> dict[str, Any]:
         return {**self.recipe.names(), **summarize(self.session.log.steps, self.session.log.table())}
@@ -88,7 +89,7 @@ class Core:
         """Refuses an agent that can only play, and notes the devices that it now learns on."""
         if isinstance(algorithm := self.session.learner.algorithm, Simulating):
             algorithm.check_task(self.recipe.agent)
-        if source := self.open_source:
+        if source := self.present_source:
             self.recipe = self.recipe._replace(devices=source.devices)
 
     def act(self, observation: Any) -> np.ndarray:

@@ -80,7 +80,7 @@ class Recipe(NamedTuple):
                 )
         source = None
         if env is not None:
-            source = Source.of(env, host=resolved.on_host)
+            source = Source.of(env, host=resolved.on_host).for_run(header["seed"])
         elif header["env"] and header["env"]["by_name"]:
             source = Source.named(header["env"]["name"], header["env"]["options"], host=header["env"]["gymnasium"])
         spaces = rebuild(header["observation_space"]), rebuild(header["action_space"])

@@ -83,7 +83,7 @@ def _check_learns_from_others(agent: Core) -> None:
 
 
 def _from_log(agent: Core, path: Path, steps: int | None) -> None:
-    session, recipe, source = agent.session, agent.recipe, agent.open_source
+    session, recipe, source = agent.session, agent.recipe, agent.present_source
     devices = source.devices if source else recipe.devices
     transitions = read_transitions(path, recipe.observation_space, recipe.action_space, devices)
     if source:
