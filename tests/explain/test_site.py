@@ -143,12 +143,12 @@ def test_a_block_of_code_keeps_its_lines_and_stays_text(tmp_path):
 
 
 def test_the_chapters_are_in_the_order_of_the_readmes_table(tmp_path):
-    (tmp_path / "docs").mkdir()
-    for name in ("docs/a", "docs/b", "docs/c", "CONTRIBUTING"):
+    (tmp_path / "docs/more").mkdir(parents=True)
+    for name in ("docs/a", "docs/b", "docs/c", "docs/more/a", "CONTRIBUTING"):
         (tmp_path / f"{name}.md").write_text(f"# {name}")
     (tmp_path / "README.md").write_text("# Toy\n\nSee [b](docs/b.md).\n\n[c](docs/c.md) [b](docs/b.md)")
-    titles = [chapter.title for chapter in read_manual(tmp_path)[0]]
-    assert titles == ["Toy", "docs/c", "docs/b", "docs/a", "CONTRIBUTING"]
+    addresses = [chapter.address for chapter in read_manual(tmp_path)[0]]
+    assert addresses == ["manual.html", *(f"manual-{name}.html" for name in ("c", "b", "a", "more-a", "contributing"))]
 
 
 def test_a_chart_has_the_mean_and_range_of_the_values_that_exist(tmp_path):

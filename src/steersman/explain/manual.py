@@ -1,4 +1,4 @@
-"""The README, CONTRIBUTING.md and docs/*.md of a checkout as pages, with the files that they link to."""
+"""The README, CONTRIBUTING.md and docs/**/*.md of a checkout as pages, with the files that they link to."""
 
 import html
 from pathlib import Path
@@ -68,7 +68,11 @@ def _addresses(root: Path) -> dict[Path, str]:
     """In the order of the README's last link to each, which is that of its table of pages. The unlinked come last."""
     if not (readme := root / "README.md").is_file():
         raise UsageError(f"{root} has no README.md. Give --manual the root of a checkout, or leave it out.")
-    text, pages = readme.read_text("utf-8"), [*sorted(root.glob("docs/*.md")), *root.glob("CONTRIBUTING.md")]
+    text, pages = readme.read_text("utf-8"), [*sorted(root.glob("docs/**/*.md")), *root.glob("CONTRIBUTING.md")]
     places = {page: text.rfind(f"]({page.relative_to(root).as_posix()})") for page in pages}
     pages.sort(key=lambda page: (places[page] < 0, places[page]))
-    return {readme: "manual.html"} | {page: f"manual-{page.stem.lower()}.html" for page in pages}
+    return {readme: "manual.html"} | {page: f"manual-{_name(page.relative_to(root))}.html" for page in pages}
+
+
+def _name(page: Path) -> str:
+    return "-".join((*page.parts[1:-1], page.stem)).lower()
