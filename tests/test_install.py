@@ -1,9 +1,11 @@
-"""The package works once installed, away from the checkout."""
+"""The package works once installed, with no extras and away from the checkout."""
 
 import json
 import os
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,32 +15,57 @@ pytestmark = pytest.mark.heavy
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
-def run(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "STEERSMAN_DATA")}
-    subprocess.run(command, cwd=cwd, env=environment, check=True, timeout=900)
+def run(*command, cwd, **variables):
+    kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "STEERSMAN_DATA")}
+    how = {"cwd": cwd, "env": kept | variables, "stdout": subprocess.PIPE, "text": True, "timeout": 900}
+    return subprocess.run(command, check=True, **how).stdout
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    """The bin folder of a fresh environment. The tests share it, since its dependencies take long to install."""
-    folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", folder, cwd=folder)
-    return folder / "bin"
+def built(tmp_path_factory):
+    """The sdist, and the wheel that is built from it."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, cwd=folder)
+    return next(folder.glob("*.tar.gz")), next(folder.glob("*.whl"))
 
 
-def wheel(folder):
-    run(sys.executable, "-m", "build", "--outdir", folder / "dist", CHECKOUT, cwd=folder)
-    return next((folder / "dist").glob("*.whl"))
+@pytest.fixture
+def install(tmp_path, missing):
+    def install(version, *arguments):
+        if not (tmp_path / "venv").exists():
+            try:  # pyenv's shim finds a version only if it is named
+                run(f"python{version}", "-m", "venv", "venv", cwd=tmp_path, PYENV_VERSION=version)
+            except (OSError, subprocess.CalledProcessError):
+                missing(f"there is no python{version} on the PATH that can make a venv")
+        run("venv/bin/pip", "install", "--no-compile", *arguments, cwd=tmp_path)
+
+    return install
 
 
-def git_url(folder):
-    return f"git+{CHECKOUT.as_uri()}"
+def check_the_main_job(folder, out):
+    run("venv/bin/steersman", "train", "--out", out, cwd=folder)
+    assert json.loads((folder / out / "summary.json").read_text("utf-8"))["evaluation"]["solved"] > 0.9
+    assert (folder / out / "orbit.png").is_file()
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_installed_command_trains(source, programs, tmp_path):
-    run(programs / "pip", "uninstall", "--yes", "steersman", cwd=tmp_path)
-    assert not (programs / "steersman").exists()
-    run(programs / "pip", "install", "--constraint", CHECKOUT / "constraints.txt", source(tmp_path), cwd=tmp_path)
-    run(programs / "steersman", "train", "--steps", "40", "--out", "run", cwd=tmp_path)
-    assert json.loads((tmp_path / "run" / "summary.json").read_text(encoding="utf-8"))["steps"] == 40
+def test_the_wheel_and_a_git_url_work_on_the_oldest_python_with_the_pinned_libraries(built, install, tmp_path):
+    install("3.11", "--constraint", CHECKOUT / "constraints.txt", built[1])
+    check_the_main_job(tmp_path, "wheel")
+    install("3.11", "--force-reinstall", "--no-deps", f"git+{CHECKOUT.as_uri()}")
+    check_the_main_job(tmp_path, "git")
+
+
+def test_the_wheel_works_on_a_later_python_with_the_newest_libraries(built, install, tmp_path):
+    install("3.13", built[1])
+    check_the_main_job(tmp_path, "wheel")
+
+
+def test_the_archives_hold_the_projects_files_and_nothing_else(built):
+    listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).splitlines()
+    files = {name for name in listed if (CHECKOUT / name).exists()}
+    with tarfile.open(built[0]) as sdist, zipfile.ZipFile(built[1]) as wheel:
+        source = {name.partition("/")[2] for name in sdist.getnames()}
+        package = {f"src/{name}" for name in wheel.namelist() if ".dist-info/" not in name}
+    assert package == {name for name in files if name.startswith("src/")}
+    assert source - files == {"PKG-INFO"}
+    assert source >= {name for name in files if name.startswith(("src/", "tests/", "docs/"))} | {"LICENSE", "Makefile"}

@@ -92,6 +92,7 @@ def test_handing_on_the_weights_of_a_network_is_no_call_of_it(course):
 def test_the_reference_has_the_public_names(site):
     names = ["Agent.learn", "load", "make", "UsageError", "extend.Algorithm", "losses.huber", "replay.samplers.uniform"]
     names += ["replay.PrioritizedReplayBuffer.sample", "machine.MachineEnv.step", "export.write_policy"]
+    names += ["beam.read_matrix"]
     assert {f"steersman.{name}" for name in names} <= set(Document(site / "api.html").ids)
 
 

@@ -25,7 +25,7 @@ from steersman.machine import MachineEnv, MachineError
 from steersman.machine.folder import Claim
 from steersman.machine.simulated import Simulated
 
-TUTORIAL = Path(__file__).parents[2] / "docs/tutorial"
+TUTORIAL = Path(__file__).parents[2] / "docs/tutorials"
 SVD = "tune MACHINE.toml --agent svd --set matrix=R.csv"
 
 

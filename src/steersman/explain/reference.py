@@ -8,8 +8,9 @@ import re
 import textwrap
 from typing import Any, NamedTuple
 
-SUBMODULES = ("extend", "losses", "replay", "replay.samplers", "video", "dopamine", "machine", "export")
-MODULES = ("steersman", *(f"steersman.{name}" for name in SUBMODULES))
+import steersman
+
+MODULES = ("steersman", *sorted(f"steersman.{name}" for name in (*steersman._MODULES, "replay.samplers")))
 
 
 class Entry(NamedTuple):
