@@ -1,9 +1,10 @@
-"""The errors that steersman raises on purpose."""
+"""The errors that steersman raises on purpose, and the wording that they share."""
 
 import difflib
 import importlib
 import operator
-from collections.abc import Iterable
+import pkgutil
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -27,6 +28,26 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     if not names:
         return UsageError(f"Unknown {kind} {name!r}: there are none to choose from.")
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names.values())}.")
+
+
+def differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
+    """In words, each setting in which a folder's run differs from the one that is to go on in it."""
+    return [
+        f"{name} is {there.get(name, 'unset')!r} there and {here.get(name, 'unset')!r} here"
+        for name in {**there, **here}
+        if there.get(name) != here.get(name)
+    ]
+
+
+def import_named(kind: str, name: str) -> Any:
+    """The user's own `kind` of thing that `name` stands for, as in "my_module:MyPanel"."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot import the {kind} {name}: {error}. Name it as module:attribute, of a module that is installed or "
+            "in the current folder."
+        ) from None
 
 
 def import_extra(module: str, extra: str) -> Any:

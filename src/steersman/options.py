@@ -31,7 +31,7 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Whole = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_number)]
 Count = Annotated[Whole, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_number)]
 EpisodeCount = Annotated[Whole, Field(le=100_000)]
 
 NONZERO = "neither 0 nor empty"  # a condition for `only_if`

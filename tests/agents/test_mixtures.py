@@ -20,6 +20,7 @@ from steersman.networks.experts import Experts, Mixture
 from steersman.networks.layers import apply_with_notes, dense
 from steersman.training import settings
 from steersman.training.compiling import compiled_hastily
+from steersman.training.fitting import fit
 from steersman.training.learner import Learner
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -170,7 +171,7 @@ def shapes_of(name, env, **options):
     env = steersman.make(env)
     start = settings.starting_values(name, "default", env.observation_space, options)
     algorithm = settings.resolve(name, start, options).algorithm
-    learner = Learner(settings.fit(name, algorithm, env.observation_space, env.action_space, ""), np.uint32(0))
+    learner = Learner(fit(name, algorithm, env.observation_space, env.action_space, ""), np.uint32(0))
     frames = blank_frame(env.observation_space)[None]
 
     def step():

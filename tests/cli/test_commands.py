@@ -5,6 +5,7 @@ import sys
 import time
 import tomllib
 import warnings
+from unittest import mock
 
 import pytest
 
@@ -57,6 +58,9 @@ def test_a_task_that_is_named_again_still_has_the_seed_of_the_run(run):
     assert scores == agent.evaluate(2, "fel-drifting") == steersman.load("agent", "fel-drifting").evaluate(2)
     printed = json.loads(run("evaluate agent fel-drifting --episodes 2 --json")[1])
     assert printed["evaluation"] == {"env": "fel-drifting", **scores}
+    with mock.patch("steersman.video.record") as record:
+        run("watch agent fel-drifting")
+    assert record.call_args.kwargs["env"].settings()["run_seed"] == 3
 
 
 def test_a_run_extends_and_repeats_from_its_config(run, tmp_path):

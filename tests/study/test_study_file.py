@@ -111,7 +111,7 @@ def test_a_file_saved_on_windows_is_the_same_study(plan_of, tmp_path):
         (BASE + 'preset = "steerin"', "Did you mean 'steering'"),
         (BASE + "steps = 7\nset.num_envs = 2", "multiple of num_envs=2"),
         (BASE + 'factors = ["gamma", "tau"]', "factors must be two options"),
-        (BASE + 'task_wrappers = "no_such_module:Wrapper"', "Cannot import no_such_module:Wrapper"),
+        (BASE + 'task_wrappers = "no_such_module:Wrapper"', "Cannot import the wrapper no_such_module:Wrapper"),
         (BASE + 'task_wrappers = "math:sqrt"', "math:sqrt"),
         (BASE + 'agent_wrappers = "builtins:id"', "must return an Algorithm"),
         (BASE + 'agent_wrappers = "math:pi"', "must return an Algorithm"),

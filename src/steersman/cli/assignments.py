@@ -39,6 +39,14 @@ def gather(config: Path | None, assignments: Sequence[str] | None) -> Assignment
     return Assignments(options, env, run)
 
 
+def gather_env(command: str, assignments: Sequence[str] | None) -> dict[str, Any]:
+    """For a `command` that leaves the agent as it is."""
+    options, env, _ = gather(None, assignments)
+    if options:
+        raise UsageError(f"{command} changes only the environment's options. Did you mean env.{next(iter(options))}?")
+    return env
+
+
 def parse_assignment(flag: str, assignment: str) -> tuple[str, Any]:
     name, equals, text = (part.strip() for part in assignment.partition("="))
     if not (name and equals and text):

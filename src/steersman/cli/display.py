@@ -1,10 +1,11 @@
-"""Tables for the terminal."""
+"""What several commands print."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -44,3 +45,10 @@ def show_summary(summary: Mapping[str, Any], folder: Path | None = None) -> None
         rows["Run folder"] = str(folder)
     place = f" on {summary['env']}" if summary["env"] else ""
     show_table(f"{summary['agent']}{place}, preset {summary['preset']}, seed {summary['seed']}", rows.items())
+
+
+def show_selection(console: Console, monitors: Sequence[str], correctors: Sequence[str]) -> None:
+    """Every name, since a keyword also catches screens and septa."""
+    for kind, names in ("monitor", monitors), ("corrector", correctors):
+        console.print(Text(f"{len(names)} {kind}{'s' * (len(names) > 1)}", "bold"))
+        console.print(Padding(Text("  ".join(names)), (0, 0, 0, 2), expand=False))

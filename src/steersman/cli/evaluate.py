@@ -6,9 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from steersman.cli.assignments import gather
+from steersman.cli.assignments import gather_env
 from steersman.cli.display import show_summary
-from steersman.errors import UsageError
 
 
 def evaluate(
@@ -21,20 +20,12 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a trained agent's deterministic policy."""
-    options, env_options, _ = gather(None, assignments)
-    if options:
-        raise UsageError(f"evaluate changes only the environment's options. Did you mean env.{next(iter(options))}?")
+    env_options = gather_env("evaluate", assignments)
 
-    from steersman.envs.source import Source
-    from steersman.training.saved import open_saved
+    from steersman.training.saved import open_saved, where_to_play
 
     agent, trained_on = open_saved(path)
-    if env:
-        source = Source.named(env, env_options, host=agent._recipe.settings.on_host).for_run(agent._recipe.seed)
-    elif trained_on:
-        source = Source.named(trained_on.name, {**trained_on.options, **env_options}, host=trained_on.prefers_gymnasium)
-    else:
-        raise UsageError(f"{path} was trained on an environment without a name. Name one: steersman evaluate PATH ENV.")
+    source = where_to_play(agent, trained_on, env, env_options)
     scores, before = agent.evaluate(episodes, source), trained_on.options if trained_on else {}
     settings = json.loads(json.dumps(source.settings(), default=str))
     changes = ", ".join(f"{name}={value}" for name, value in settings.items() if before.get(name) != value)

@@ -13,10 +13,10 @@ from steersman.machine.folder import INITIAL, MACHINE
 
 
 def export(
-    path: Annotated[Path, Argument(metavar="DIR", help="A run folder or a saved agent.")],
+    path: Annotated[Path, Argument(help="A run folder, a saved agent or a Dopamine base_dir.")],
     format: Annotated[str, Option(help="numpy, onnx or torch.")] = "numpy",
     out: Annotated[
-        Path | None, Option(help="The file to write.", show_default="policy_FORMAT.py or .onnx in DIR")
+        Path | None, Option(help="The file to write.", show_default="policy_FORMAT.py or policy.onnx in the folder")
     ] = None,
     machine: Annotated[
         Path | None, Option(help="A machine file to check and to take limits from.", show_default="a tuning run's")

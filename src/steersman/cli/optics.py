@@ -1,15 +1,13 @@
 """`steersman optics`"""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
 from typer import Argument, Option
 
+from steersman.cli.display import show_selection
 from steersman.errors import UsageError
 
 Globs = list[str] | None
@@ -69,10 +67,3 @@ def optics(
     except OSError as error:
         raise UsageError(f"Cannot write {out} and its plot: {error.strerror}. Choose another place.") from None
     print(f"Wrote {out} and {out.with_suffix('.png')}")
-
-
-def show_selection(console: Console, monitors: Sequence[str], correctors: Sequence[str]) -> None:
-    """Every name, since a keyword also catches screens and septa."""
-    for kind, names in ("monitor", monitors), ("corrector", correctors):
-        console.print(Text(f"{len(names)} {kind}{'s' * (len(names) > 1)}", "bold"))
-        console.print(Padding(Text("  ".join(names)), (0, 0, 0, 2), expand=False))

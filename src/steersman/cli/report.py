@@ -10,7 +10,7 @@ from steersman.errors import UsageError
 
 
 def report(
-    folder: Annotated[Path, Argument(help="A study's folder; with --baselines, that of one run.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A study's folder; with --baselines, that of one run.")],
     baselines: Annotated[
         Path | None, Option(help="One of Dopamine's baselines JSON files, to draw a run over.")
     ] = None,

@@ -1,12 +1,11 @@
 """`steersman sweep`"""
 
 import collections
-import enum
 import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
@@ -14,15 +13,17 @@ from steersman.cli.assignments import parse_assignment
 from steersman.cli.display import show_table
 from steersman.errors import UsageError
 
+if TYPE_CHECKING:
+    from steersman.study.sweep import Executor
+
 TOGETHER_ON_GPU = 64
-Place = enum.StrEnum("Place", ["local", "slurm", "dask"])
 
 
 def sweep(
     study: Annotated[str, Argument(help="A shipped study (see `steersman list`) or a TOML file.")],
     out: Annotated[Path | None, Option(help="The study's folder.", show_default="runs/STUDY")] = None,
     seeds: Annotated[int | None, Option(help="How many for each case.", show_default="the study's")] = None,
-    on: Annotated[Place, Option(help="Where the runs are done.")] = Place.local,
+    on: Annotated[Literal["local", "slurm", "dask"], Option(help="Where the runs are done.")] = "local",
     workers: Annotated[
         int | None, Option(min=1, help="Processes, or SLURM jobs.", show_default="one a core or GPU; 256 on SLURM")
     ] = None,
@@ -41,11 +42,12 @@ def sweep(
             raise UsageError(f"{flag} has no effect without --on {place}. Add that, or leave it out.")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # this process only checks; a GPU is the workers'
 
+    from steersman.study import on_local
     from steersman.study import sweep as sweeping
     from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
     from steersman.study.study_file import read_study
 
-    gpus = _gpus() if on == "local" else []
+    gpus = on_local.gpus() if on == "local" else []
     execute = _executor(on, workers, gpus, slurm or [], scheduler)
     plan = read_study(study, seeds)
     if plan.keep_runs and (together or 1) > 1:
@@ -81,7 +83,7 @@ def sweep(
         raise Exit(1)
 
 
-def _executor(on: str, workers: int | None, gpus: list[str], slurm: list[str], scheduler: str | None) -> Any:
+def _executor(on: str, workers: int | None, gpus: list[str], slurm: list[str], scheduler: str | None) -> "Executor":
     from steersman.study.on_dask import Dask
     from steersman.study.on_local import Local
     from steersman.study.on_slurm import Slurm
@@ -89,14 +91,6 @@ def _executor(on: str, workers: int | None, gpus: list[str], slurm: list[str], s
     if on == "slurm":
         return Slurm(workers, dict(parse_assignment("--slurm", setting) for setting in slurm))
     return Dask(workers, scheduler) if on == "dask" else Local(workers, gpus)
-
-
-def _gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
-    import jax
-
-    numbers = [str(device.id) for device in jax.local_devices() if device.platform == "gpu"]
-    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(numbers)).split(",")[: len(numbers)]
 
 
 def _spans(seeds: list[int]) -> str:

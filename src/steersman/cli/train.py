@@ -10,9 +10,8 @@ from rich.console import Console
 from typer import Argument, Option
 
 from steersman.cli.assignments import gather
-from steersman.cli.display import show_summary
+from steersman.cli.display import show_selection, show_summary
 from steersman.cli.folders import unused_run_folder
-from steersman.cli.optics import show_selection
 from steersman.envs.registry import names_file
 from steersman.errors import UsageError
 from steersman.training.collectors import find_collectors

@@ -8,14 +8,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from steersman.cli.assignments import gather
+from steersman.cli.assignments import gather_env
 from steersman.errors import UsageError
 
 PANELS = "screen, orbit, rms, spot, correctors, reward, values, distribution, observation or module:class"
 
 
 def watch(
-    path: Annotated[Path, Argument(help="A run folder, a Dopamine base_dir or a saved agent.")],
+    path: Annotated[Path, Argument(help="A run folder, a saved agent or a Dopamine base_dir.")],
     env: Annotated[str | None, Argument(help="A simulator to play in.", show_default="where it was trained")] = None,
     out: Annotated[Path | None, Option(help="An .mp4 or .gif file.", show_default="video.mp4 in the folder")] = None,
     panels: Annotated[
@@ -32,9 +32,7 @@ def watch(
     ] = None,
 ) -> None:
     """Make a video of a trained agent."""
-    options, env_options, _ = gather(None, assignments)
-    if options:
-        raise UsageError(f"watch changes only the environment's options. Did you mean env.{next(iter(options))}?")
+    env_options = gather_env("watch", assignments)
     if not (sides := re.fullmatch(r"(\d+)[x×X](\d+)", size)):
         raise UsageError(f"--size {size} is not of the form WIDTHxHEIGHT, as in --size 640x360.")
     out = out or (path / "video.mp4" if path.is_dir() else Path(f"{str(path).removesuffix('.safetensors')}.mp4"))
@@ -42,24 +40,17 @@ def watch(
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     warnings.filterwarnings("ignore", ".* is out of date")  # an agent is filmed in the version that it learnt in
 
-    from steersman.envs.source import Source
-    from steersman.training.saved import open_saved
+    from steersman.training.saved import open_saved, where_to_play
     from steersman.video import record
     from steersman.video.layout import columns_of
 
     columns = columns_of([[name.strip() for name in column.split(",")] for column in panels]) if panels else None
-    agent, source = open_saved(path)
-    if env:
-        source = Source.named(env, env_options, host=agent._recipe.settings.on_host)
-    elif source:
-        source = Source.named(source.name, {**source.options, **env_options}, host=source.prefers_gymnasium)
-    else:
-        raise UsageError(f"{path} was trained on an environment without a name. Name one: steersman watch PATH ENV.")
+    agent, trained_on = open_saved(path)
     record(
         agent,
         out,
         columns,
-        env=source,
+        env=where_to_play(agent, trained_on, env, env_options),
         episodes=episodes,
         steps=steps,
         seed=seed,

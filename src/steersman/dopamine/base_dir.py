@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steersman.dopamine.checkpointer import SENTINEL
-from steersman.errors import UsageError
+from steersman.errors import UsageError, differences
 from steersman.files import PARTIAL, check_format, lock_folder, write_text
 
 FORMAT = 1
@@ -40,14 +40,10 @@ def check_holds(folder: Path, settings: Mapping[str, Mapping[str, Any]]) -> None
     here = _flat(json.loads(json.dumps(settings)))
     # An option that only this side has is newer than the folder, or depends on another that differs.
     newer = {name for name in here if name not in there and name.startswith("agent.") and "._" not in name}
-    differences = [
-        f"{name} is {there.get(name, 'unset')!r} there and {here.get(name, 'unset')!r} here"
-        for name in {**there, **here}
-        if name not in FREE | newer and there.get(name) != here.get(name)
-    ]
-    if differences and any(folder.glob(f"checkpoints/{SENTINEL}*")):
+    changes = differences(*({name: side[name] for name in side if name not in FREE | newer} for side in (there, here)))
+    if changes and any(folder.glob(f"checkpoints/{SENTINEL}*")):
         raise UsageError(
-            f"{folder} holds a different experiment: {'; '.join(differences[:4])}. "
+            f"{folder} holds a different experiment: {'; '.join(changes[:4])}. "
             "Choose another base_dir, or repeat that experiment's settings to resume it."
         )
 

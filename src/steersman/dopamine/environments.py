@@ -11,12 +11,10 @@ from steersman.dopamine.catalog import WHY_UNUSED
 from steersman.dopamine.config import Arguments
 from steersman.dopamine.env_adapter import Environment
 from steersman.dopamine.ppo_preprocessing import Parts
-from steersman.envs.atari import is_atari
+from steersman.envs.atari import LONGEST_GAME, is_atari
 from steersman.envs.dmc import PREFIX, is_control
 from steersman.envs.source import Source
 from steersman.errors import UsageError
-
-ATARI_STEPS = 27_000
 
 
 def create_atari_environment(
@@ -40,7 +38,7 @@ def create_atari_environment(
     if (threshold := given["continuous_action_threshold"]) is not None:
         options |= {"continuous": True, "threshold": threshold}
     name = given["game_name"] if is_atari(given["game_name"]) else f"ALE/{given['game_name']}-v5"
-    return _make(given, "game_name", name, options, ATARI_STEPS)
+    return _make(given, "game_name", name, options, LONGEST_GAME)
 
 
 def create_gym_environment(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from steersman.errors import UsageError, import_extra
+from steersman.files import read_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +55,7 @@ class _Delegate:
 
 def read_file(path: Path, within: tuple[Path, ...] = ()) -> Iterator[Binding | Import]:
     """`within` holds the files that include this one."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"Cannot read the gin file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return _statements(text, f"{path}:", (*within, path.resolve()))
+    return _statements(read_text(path), f"{path}:", (*within, path.resolve()))
 
 
 def read_binding(text: str) -> Iterator[Binding | Import]:

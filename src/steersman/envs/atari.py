@@ -14,11 +14,13 @@ from gymnasium.utils import EzPickle
 from pydantic import Field
 
 from steersman.envs.joystick import event_of, joystick_space
+from steersman.envs.registry import check_no_options
 from steersman.errors import UsageError, import_extra, unknown
 from steersman.options import NONZERO, Count, Share, Whole, checked, configure, option
 
 STICKINESS = 0.25
 MOST_NO_OPS = 30
+LONGEST_GAME = 27_000  # steps: half an hour
 STALLED_AFTER = 100  # steps that show no new screen
 NOOP, FIRE = 0, 1  # in the games that can fire
 TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")
@@ -31,7 +33,7 @@ class Preprocessing:
     ppo: bool = option(False, "as PPO's papers: no-ops at the start, FIRE before each life, and life loss terminal")
     frame_skip: Annotated[Count, Field(le=1000)] = option(4, "frames for which each action is held")
     screen_size: Annotated[Count, Field(ge=2, le=1000)] = option(84, "the side of the grey image, in pixels")
-    max_episode_steps: Whole = option(27_000, "steps after which a game is truncated; 0 is never")
+    max_episode_steps: Whole = option(LONGEST_GAME, "steps after which a game is truncated; 0 is never")
     no_ops: Annotated[Whole, Field(le=1000)] = option(0, "each game begins with up to so many idle steps, at random")
     continuous: bool = option(False, "an action is the joystick's radius and angle, and the push on its button")
     threshold: Annotated[Share, Field(lt=1)] = option(
@@ -79,8 +81,7 @@ class AtariEnv(gymnasium.Env, EzPickle):
         return [action.name for action in self._actions]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if options:
-            raise UsageError(f"{self.name} takes no options at reset, but got {options!r}. Pass them to make().")
+        check_no_options(self.name, options)
         super().reset(seed=seed)
         # The console's reset keeps its memory. Loading the game afresh would clear it too, but takes 20 times as long.
         self.ale.restoreState(self._switched_on)

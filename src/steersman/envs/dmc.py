@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from gymnasium.utils import EzPickle
 from pydantic import Field
 
+from steersman.envs.registry import check_no_options
 from steersman.errors import UsageError, import_extra, unknown
 from steersman.options import Count, Whole, checked, configure, option
 
@@ -58,8 +59,7 @@ class ControlEnv(gymnasium.Env, EzPickle):
         self._steps: int | None = None  # of the episode under way
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if options:
-            raise UsageError(f"{self.name} takes no options at reset, but got {options!r}. Pass them as it is made.")
+        check_no_options(self.name, options)
         super().reset(seed=seed)
         self._env.task.random.seed(self.np_random.integers(2**32))
         self._steps = 0

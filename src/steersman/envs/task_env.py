@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pydantic import Field
 
+from steersman.envs.registry import check_no_options
 from steersman.envs.task import Devices, Episode, Task, advance, begin
 from steersman.errors import UsageError
 from steersman.options import checked
@@ -42,8 +43,7 @@ class TaskEnv(gymnasium.Env):
         return self._task.devices()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if options:
-            raise UsageError(f"{self.name} takes no options at reset, but got {options!r}. Pass them to make().")
+        check_no_options(self.name, options)
         if seed is not None:
             seed = checked("seed", seed, _Seed)
         super().reset(seed=seed)

@@ -1,7 +1,7 @@
 """Running jobs on a Dask cluster whose workers see the study's folder."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 from steersman.errors import UsageError, import_extra
@@ -20,7 +20,7 @@ class Dask:
             raise UsageError("--workers has no effect on a cluster that is already running. Leave it out.")
         self._workers, self._scheduler = workers or len(cores()), scheduler
 
-    def __call__(self, jobs: list[Job], retry: bool) -> Iterator[int]:
+    def __call__(self, jobs: list[Job], retry: bool) -> Generator[int, None, None]:
         distributed = self._distributed
         with self._client() as client:
             folder = jobs[0].folder

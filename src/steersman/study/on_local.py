@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from multiprocessing.connection import Connection, wait
 
 import psutil
@@ -24,6 +24,14 @@ def cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(psutil.cpu_count()))
 
 
+def gpus() -> list[str]:
+    """Those that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    import jax  # not at the top, since a worker must choose its GPU before JAX starts
+
+    numbers = [str(device.id) for device in jax.local_devices() if device.platform == "gpu"]
+    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(numbers)).split(",")[: len(numbers)]
+
+
 class Local:
     def __init__(self, workers: int | None, gpus: list[str]) -> None:
         self._gpus, self._cores = gpus, cores()
@@ -31,7 +39,7 @@ class Local:
             raise UsageError(f"--workers {workers} is more than the {len(self._cores)} cores here. Lower it.")
         self._workers = workers or len(gpus) or len(self._cores)
 
-    def __call__(self, jobs: list[Job], retry: bool) -> Iterator[int]:
+    def __call__(self, jobs: list[Job], retry: bool) -> Generator[int, None, None]:
         waiting, busy = collections.deque(jobs), {}
         processes = []
 

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,7 @@ class Slurm:
         if not self._largest_array:
             raise UsageError("This cluster allows no job arrays (MaxArraySize is 0). Use --on dask or --on local.")
 
-    def __call__(self, jobs: list[Job], retry: bool) -> Iterator[int]:
+    def __call__(self, jobs: list[Job], retry: bool) -> Generator[int, None, None]:
         folder = jobs[0].folder
         name = f"steersman-{hashlib.sha256(bytes(folder.path)).hexdigest()[:8]}"
         yield from _wait(name, jobs)  # for those that an earlier sweep left in the queue

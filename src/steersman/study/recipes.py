@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import pkgutil
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -13,7 +12,7 @@ from steersman.agents.registry import register_agent
 from steersman.envs.registry import TASKS, default_task
 from steersman.envs.source import Source
 from steersman.envs.task import Task
-from steersman.errors import UsageError
+from steersman.errors import UsageError, import_named
 from steersman.options import configure, options_of
 from steersman.study.plan import ENV, Case, split_options
 from steersman.training.recipe import Recipe
@@ -39,7 +38,7 @@ class Prepared(NamedTuple):
 def prepare(case: Case, seed: int) -> Prepared:
     options, task_options = split_options(case.options)
     if ":" in case.agent:
-        register_agent(case.agent, _imported(case.agent))
+        register_agent(case.agent, import_named("agent", case.agent))
     if case.task in TASKS:
         for name in options.keys() & options_of(default_task(case.task)).keys():
             raise UsageError(f"{name} is an option of the task. Write it as {ENV}{name}.")
@@ -51,7 +50,8 @@ def prepare(case: Case, seed: int) -> Prepared:
         recipe = Recipe.new(case.agent, wrapped, seed, bare.preset, options)
     settings = recipe.settings
     for name in case.agent_wrappers:
-        if not callable(wrap := _imported(name)) or not isinstance(algorithm := wrap(settings.algorithm), Algorithm):
+        wrap = import_named("wrapper", name)
+        if not callable(wrap) or not isinstance(algorithm := wrap(settings.algorithm), Algorithm):
             raise UsageError(f"{name} under agent_wrappers must return an Algorithm when it is called with one.")
         settings = dataclasses.replace(settings, algorithm=algorithm)
     return Prepared(case, recipe._replace(settings=settings), bare)
@@ -60,7 +60,7 @@ def prepare(case: Case, seed: int) -> Prepared:
 def _source(name: str, options: dict[str, Any], host: bool) -> Source:
     if not name.partition(":")[2].isidentifier():  # Gymnasium's ids, such as module:Line-v0, end in a version
         return Source.named(name, options, host=host)
-    found = _imported(name)
+    found = import_named("task", name)
     if isinstance(found, type) and issubclass(found, Task):
         found = found()
     if isinstance(found, Task):
@@ -73,7 +73,7 @@ def _source(name: str, options: dict[str, Any], host: bool) -> Source:
 
 def _wrapped(source: Source, name: str) -> Source:
     """A wrapper of tasks keeps the loop compiled. One of Gymnasium's kind runs in the host loop."""
-    wrapper, factory = _imported(name), source.factory
+    wrapper, factory = import_named("wrapper", name), source.factory
     assert factory
     if not (isinstance(wrapper, type) and issubclass(wrapper, Task)):
         try:
@@ -87,10 +87,3 @@ def _wrapped(source: Source, name: str) -> Source:
 
 def _wrap_env(wrapper: Any, factory: Any) -> gymnasium.Env:
     return wrapper(factory())
-
-
-def _imported(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"Cannot import {name} ({error}). Write it as module:name, with the module here.") from None

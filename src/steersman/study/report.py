@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from steersman.errors import UsageError
-from steersman.files import replacing, write_text
+from steersman.files import csv_cell, replacing, write_text
 from steersman.plots import canvas
 from steersman.plots import study as plots
 from steersman.study import benchmark, tables
@@ -157,8 +157,5 @@ def _page(**values: Any) -> str:
 
 
 def _write_csv(path: Path, table: pd.DataFrame) -> None:
-    def as_text(cell: Any) -> Any:  # or a spreadsheet would run it as a formula
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
     with replacing(path) as scratch:
-        table.map(as_text).to_csv(scratch, index=False, encoding="utf-8-sig", lineterminator="\n")
+        table.map(csv_cell).to_csv(scratch, index=False, encoding="utf-8-sig", lineterminator="\n")

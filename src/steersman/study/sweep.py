@@ -4,13 +4,9 @@ import collections
 import contextlib
 import itertools
 import shutil
-import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Generator, Hashable
 from typing import Protocol
-
-from rich import progress
-from rich.console import Console
 
 from steersman.errors import UsageError
 from steersman.study.folder import DONE, FAILED, MISSING, StudyFolder
@@ -18,15 +14,14 @@ from steersman.study.job import Job
 from steersman.study.plan import Plan, Run
 from steersman.study.recipes import prepare
 from steersman.study.together import shape_of
-from steersman.training.reporting import titled_bar
-from steersman.training.run_folder import differences
+from steersman.training.progress_bars import runs_shown
+from steersman.training.run_folder import config_differences
 
 ATTEMPTS = 3
-LINE_SECONDS = 60  # between lines of progress where there is no terminal to redraw
 
 
 class Executor(Protocol):
-    def __call__(self, jobs: list[Job], retry: bool) -> Iterator[int]:
+    def __call__(self, jobs: list[Job], retry: bool) -> Generator[int, None, None]:
         """Tries each job, and yields how many more runs have ended. A job whose process dies is passed over."""
 
 
@@ -41,7 +36,7 @@ def check_continues(folder: StudyFolder, plan: Plan) -> None:
     for case in plan.cases:
         done = ((seed, found) for seed in plan.seeds if (found := folder.result(Run(case, seed)))["status"] == DONE)
         for seed, result in itertools.islice(done, 1):
-            if changes := differences(result["config"], prepare(case, seed).config()):
+            if changes := config_differences(result["config"], prepare(case, seed).config()):
                 raise UsageError(
                     f"{folder.path} holds {case.name} with other settings: {changes[0]}. Choose another --out."
                 )
@@ -56,11 +51,11 @@ def sweep(folder: StudyFolder, plan: Plan, execute: Executor, together: int) -> 
             if "traceback" in folder.result(run):  # its checkpoint is of a broken episode, and maybe of faulty code
                 shutil.rmtree(folder.run_folder(run), ignore_errors=True)
             folder.result_file(run).unlink(missing_ok=True)
-        with _progress_shown(plan.name, total, total - len(runs)) as show:
+        with runs_shown(total - len(runs), total, plan.name) as show:
             for attempt in range(ATTEMPTS):
                 if runs:
                     done = total - len(runs)
-                    with contextlib.closing(execute(jobs(folder, plan, runs, together), attempt > 0)) as counts:  # type: ignore[type-var]
+                    with contextlib.closing(execute(jobs(folder, plan, runs, together), attempt > 0)) as counts:
                         for count in counts:
                             show(done := done + count)
                     runs = folder.missing(runs)
@@ -84,20 +79,3 @@ def jobs(folder: StudyFolder, plan: Plan, runs: list[Run], together: int) -> lis
         for width in [1 if shape is None else together]
         for first in range(0, len(group), width)
     ]
-
-
-@contextlib.contextmanager
-def _progress_shown(title: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
-    console = Console(stderr=True)
-    columns = (*titled_bar(), "runs in", progress.TimeElapsedColumn(), "and", progress.TimeRemainingColumn(), "left")
-    with progress.Progress(*columns, console=console, refresh_per_second=1, speed_estimate_period=86_400) as bar:
-        task, printed = bar.add_task(title, total=total, completed=done), time.monotonic()
-
-        def show(count: int) -> None:
-            nonlocal printed
-            bar.update(task, completed=count)
-            if not console.is_terminal and time.monotonic() > printed + LINE_SECONDS:
-                console.print(bar.get_renderable())
-                printed = time.monotonic()
-
-        yield show

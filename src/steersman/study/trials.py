@@ -14,12 +14,13 @@ import numpy as np
 
 from steersman.errors import NonFiniteError, UsageError
 from steersman.study.folder import DIVERGED, DONE, FAILED, StudyFolder
-from steersman.study.plan import Run
+from steersman.study.plan import Case, Run
 from steersman.study.recipes import Prepared, prepare
 from steersman.study.together import learn_together
 from steersman.training.agent import Agent, agent_of
 from steersman.training.core import Core
 from steersman.training.episodes import shots_to_converge
+from steersman.training.reporting import summarize
 from steersman.training.trainer import CHECKPOINT_SECONDS
 
 CURVE_POINTS = 50
@@ -82,22 +83,30 @@ def _learn(agent: Agent, run: Run, out: Path, keep: bool) -> None:
 
 
 def _result(agent: Agent, prepared: Prepared, seconds: float, together: int) -> dict[str, Any]:
-    case, episodes = prepared.case, agent.episodes
-    scores = {name: value for name, value in agent.summary().items() if name not in (*agent._recipe.names(), "steps")}
-    scores["mean_return"] = float(episodes["return"].mean()) if len(episodes["return"]) else None
-    if steering := "is_success" in episodes:
-        scores["lax_shots"] = shots_to_converge(episodes, strict=False) or case.steps
-    if case.eval_episodes:
-        evaluation = agent.evaluate(case.eval_episodes)
-        scores |= {f"eval_{name}": value for name, value in evaluation.items() if name != "episodes"}
-    points = (episodes["step"] - 1) * CURVE_POINTS // case.steps
-    counts, sums = (np.bincount(points, w, CURVE_POINTS) for w in (None, episodes["length" if steering else "return"]))
     return {
         "status": DONE,
-        "scores": scores,
-        "curve": [float(total / count) if count else None for total, count in zip(sums, counts, strict=True)],
+        "scores": _scores(agent, prepared.case),
+        "curve": _curve(agent.episodes, prepared.case.steps),
         "seconds": round(seconds, 3),
         "device": jax.devices()[0].device_kind,
         "together": together,
         "config": prepared.config(),
     }
+
+
+def _scores(agent: Agent, case: Case) -> dict[str, Any]:
+    episodes = agent.episodes
+    scores = {name: value for name, value in summarize(agent.steps, episodes).items() if name != "steps"}
+    scores["mean_return"] = float(episodes["return"].mean()) if len(episodes["return"]) else None
+    if "is_success" in episodes:
+        scores["lax_shots"] = shots_to_converge(episodes, strict=False) or case.steps
+    evaluation = agent.evaluate(case.eval_episodes) if case.eval_episodes else {}
+    return scores | {f"eval_{name}": value for name, value in evaluation.items() if name != "episodes"}
+
+
+def _curve(episodes: dict[str, np.ndarray], steps: int) -> list[float | None]:
+    """For each equal part of the run, the mean return of the episodes that ended in it; in steering, their length."""
+    parts = (episodes["step"] - 1) * CURVE_POINTS // steps
+    measure = episodes["length" if "is_success" in episodes else "return"]
+    counts, sums = (np.bincount(parts, weights, CURVE_POINTS) for weights in (None, measure))
+    return [float(total / count) if count else None for total, count in zip(sums, counts, strict=True)]

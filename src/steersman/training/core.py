@@ -53,7 +53,7 @@ class Core:
         header, groups = checkpoint.read(find_checkpoint(path))
         options = dict(header["options"])
         if "replay_capacity" in options:
-            options["replay_capacity"] = min(options["replay_capacity"], options.get("num_envs", 1) * MAX_N_STEP)
+            options["replay_capacity"] = options["num_envs"] * MAX_N_STEP  # the least that suits every n_step
         core = cls(Recipe.from_header({**header, "options": options}, None, {}))
         session = core.session
         wanted = {"policy": session.progress.policy, "clock": session.progress.clock}

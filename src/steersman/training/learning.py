@@ -8,7 +8,8 @@ from steersman.options import Count, EpisodeCount, Whole, checked
 from steersman.training.collectors import Collectors, find_collectors
 from steersman.training.collectors.recorder import Recorder
 from steersman.training.core import Core
-from steersman.training.reporting import draw_pictures, progress_shown, write_scores
+from steersman.training.progress_bars import steps_shown
+from steersman.training.reporting import draw_pictures, write_scores
 from steersman.training.run_folder import RunFolder
 
 
@@ -32,7 +33,7 @@ def learn(
     core.recipe.settings.check_multiple("checkpoint_every", every or 0)
     source, core.acted = trainer.checked_source(), False
     core.begin_learning()
-    shown = progress_shown(log, total, core.recipe.title, progress_bar)
+    shown = steps_shown(log, total, core.recipe.title, progress_bar)
     if out is None:
         with shown as show:
             trainer.run(total, None, lambda: None, show)

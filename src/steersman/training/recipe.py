@@ -18,6 +18,7 @@ from steersman.errors import UsageError
 from steersman.options import Seed, checked, options_of, plain_fields, settings_of
 from steersman.training import settings
 from steersman.training.checkpoint import FORMAT
+from steersman.training.fitting import fit
 from steersman.training.informed import Informed, Simulating, Surroundings
 
 LIBRARIES = ("steersman", "jax", "flax", "optax", "gymnasium", "numpy")
@@ -96,7 +97,7 @@ class Recipe(NamedTuple):
         """Fitted to the spaces, and told what else it needs to know: see `steersman.training.informed`."""
         source, spaces = self.source, (self.observation_space, self.action_space)
         env_name = source.name if source else "the environment"
-        algorithm = settings.fit(self.agent, self.settings.algorithm, *spaces, env_name)
+        algorithm = fit(self.agent, self.settings.algorithm, *spaces, env_name)
         if isinstance(algorithm, Informed):
             devices = source.devices if source and not self.restored else self.devices
             return algorithm.inform(Surroundings(*spaces, devices, self.restored))

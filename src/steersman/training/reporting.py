@@ -1,50 +1,20 @@
-"""What a run tells its user: the progress bar, the summary and the pictures."""
+"""What a run leaves for its user at its end: the summary and the pictures."""
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from rich import progress
-from rich.console import Console
-from rich.table import Column
 
 from steersman.beam.steering import Steering
 from steersman.envs.task import Task
 from steersman.training.collectors.recorder import Recorder
-from steersman.training.episodes import EpisodeLog, shots_to_converge
+from steersman.training.episodes import shots_to_converge
 from steersman.training.evaluation import Evaluation
 from steersman.training.run_folder import RunFolder
 
 RECENT = 20  # episodes in the mean of recent returns
-
-
-def titled_bar() -> tuple[progress.ProgressColumn, ...]:
-    """The columns that a progress bar starts with. A long title is cut short, to leave room for the rest."""
-    title = Column(max_width=30, no_wrap=True, overflow="ellipsis")
-    return (
-        progress.TextColumn("{task.description}", markup=False, table_column=title),
-        progress.BarColumn(bar_width=24),
-        progress.MofNCompleteColumn(),
-    )
-
-
-@contextlib.contextmanager
-def progress_shown(log: EpisodeLog, total: int, title: str, visible: bool) -> Iterator[Callable[[], None]]:
-    """Yields a function that brings the bar up to date."""
-    if not visible:
-        yield lambda: None
-        return
-    columns = (*titled_bar(), progress.TimeRemainingColumn(elapsed_when_finished=True), "{task.fields[note]}")
-    with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
-        task = bar.add_task(title, total=total, completed=log.steps, note="compiling" if log.steps < total else "")
-
-        def show() -> None:
-            returns = log.recent_returns(RECENT)
-            bar.update(task, completed=log.steps, note=f"return {np.mean(returns):.4g}" if returns else "")
-
-        yield show
 
 
 def summarize(steps: int, episodes: Mapping[str, np.ndarray]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from steersman.errors import UsageError
+from steersman.errors import UsageError, differences
 from steersman.files import LOCK, PARTIAL, check_format, lock_folder, read_toml, replacing, write_text
 from steersman.training import checkpoint
 from steersman.training.collectors.plain_pickle import numbered
@@ -48,7 +48,7 @@ class RunFolder:
         if not isinstance(held.get("run"), dict) or "format" not in held["run"]:
             raise UsageError(f"{self._config} was not written by a run. Choose a new or empty folder.")
         check_format(self._config, held["run"]["format"], checkpoint.FORMAT)
-        if changes := differences(held, tomllib.loads(tomli_w.dumps(config))):
+        if changes := config_differences(held, tomllib.loads(tomli_w.dumps(config))):
             raise UsageError(
                 f"{self.path} holds a different run: {'; '.join(changes[:4])}. "
                 "Choose another folder, or repeat that run's settings to resume it."
@@ -121,7 +121,7 @@ def _matters(entry: Path) -> bool:
     return entry.name != LOCK and not entry.name.endswith(PARTIAL)
 
 
-def differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+def config_differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     def identity(config: Mapping[str, Any]) -> dict[str, Any]:
         # An option that only one side has is newer than the folder, or depends on another that differs.
         options = {name: config[name] for name in config if name in held and name in wanted}
@@ -129,9 +129,4 @@ def differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]
         named = {name: run.get(name) for name in ("agent", "env", "seed")}
         return {**named, **{f"env.{name}": value for name, value in env.items()}, **options}
 
-    there, here = identity(held), identity(wanted)
-    return [
-        f"{name} is {there.get(name)!r} there and {here.get(name)!r} here"
-        for name in {**there, **here}
-        if there.get(name) != here.get(name)
-    ]
+    return differences(identity(held), identity(wanted))

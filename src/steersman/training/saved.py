@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,15 @@ def open_saved(path: Path) -> tuple[Agent, Source | None]:
         source = env and Source.named(env["name"], dict(env["options"]), host=True)
     agent = load_policy(path)
     return agent, source or agent._recipe.source
+
+
+def where_to_play(agent: Agent, trained_on: Source | None, name: str | None, options: Mapping[str, Any]) -> Source:
+    """The environment of that `name`, or else the one that `open_saved` gave, with `options` changed."""
+    if name:
+        return Source.named(name, options, host=agent._recipe.settings.on_host).for_run(agent._recipe.seed)
+    if trained_on is None:
+        raise UsageError("This agent was trained on an environment without a name. Name one after its path.")
+    return Source.named(trained_on.name, {**trained_on.options, **options}, host=trained_on.prefers_gymnasium)
 
 
 @contextlib.contextmanager

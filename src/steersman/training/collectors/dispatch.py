@@ -1,12 +1,11 @@
 """The collectors by name, and one object that writes to several."""
 
 import contextlib
-import pkgutil
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from steersman.errors import UsageError, import_extra, unknown
+from steersman.errors import UsageError, import_extra, import_named, unknown
 from steersman.training.collectors.base import Collector, StatisticsInstance
 from steersman.training.collectors.events import BY_STEP, TensorboardCollector
 from steersman.training.collectors.lines import ConsoleCollector, CSVCollector
@@ -49,11 +48,7 @@ def _find(name: str) -> Constructor:
         return known[name]
     if ":" not in name:
         raise unknown("collector", name, known)
-    try:
-        constructor = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"Cannot find the collector {name}: {error}. Name it as module:attribute.") from None
-    if not callable(constructor):
+    if not callable(constructor := import_named("collector", name)):
         raise UsageError(f"The collector {name} is {constructor!r}. Name a Collector's class.")
     return constructor
 

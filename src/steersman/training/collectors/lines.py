@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from steersman.files import csv_cell
 from steersman.training.collectors.base import Collector, StatisticsInstance, scalars
 
 
@@ -85,8 +86,6 @@ class CSVCollector(LinesCollector):
         self._file = LineFile(self.folder / "metrics.csv", rb"(-?\d+),", header="step,name,value\n")
 
     def write(self, statistics: Sequence[StatisticsInstance]) -> None:
-        rows = io.StringIO()
-        for step, name, value in scalars(statistics):
-            is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-            csv.writer(rows, lineterminator="\n").writerow((step, "'" * is_formula + name, value))
-        self._file.append(rows.getvalue())
+        rows = ((step, csv_cell(name), value) for step, name, value in scalars(statistics))
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+        self._file.append(text.getvalue())
