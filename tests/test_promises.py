@@ -5,7 +5,6 @@ STEERSMAN_RECORD=1 pytest tests/test_promises.py. That never drops or changes a 
 """
 
 import dataclasses
-import enum
 import importlib
 import inspect
 import itertools
@@ -16,7 +15,7 @@ import runpy
 import sys
 import textwrap
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol, get_args, get_origin, get_type_hints
 from unittest import mock
 
 import jax
@@ -28,17 +27,23 @@ import steersman
 from steersman.agents.registry import AGENTS
 from steersman.cli import app
 from steersman.cli.assignments import RUN_KEYS
+from steersman.dopamine.records import TAGS as DOPAMINE_TAGS
 from steersman.envs import atari, dmc, spaces
 from steersman.envs.registry import TASKS, default_task
 from steersman.envs.task import begin
 from steersman.export import FORMATS
+from steersman.machine.description import KEYS as MACHINE_KEYS
+from steersman.machine.systems import SYSTEMS
 from steersman.networks.weights import Weights
 from steersman.nodes import Node
 from steersman.options import options_of
 from steersman.presets import all_presets
 from steersman.study.shipped import all_studies
 from steersman.study.study_file import GRID_KEYS, STUDY_KEYS
+from steersman.study.tables import SCORES
 from steersman.training.collectors.dispatch import BUILT_IN
+from steersman.training.collectors.recorder import EPISODE_TAGS, EVALUATION_TAGS
+from steersman.training.episodes import COLUMNS
 from steersman.training.learner import Learner
 from steersman.training.recipe import Recipe
 from steersman.training.settings import defaults
@@ -48,8 +53,10 @@ HERE = Path(__file__).parent
 MODULES = ["steersman", *(f"steersman.{name}" for name in (*steersman._MODULES, "replay.samplers"))]
 # Of these classes, only the members named here are public, and their options as keywords.
 PARTLY_PUBLIC = {
+    "AgentAdapter": "begin_episode bundle_and_checkpoint end_episode set_collector_dispatcher step unbundle",
     "Algorithm": "handles actions needs torso optimizer init first_carry act exploit update "
     "value q_value probabilities check",
+    "Batch": "action discount next_obs obs reward weight",
     "Episodes": "",
     "Optimizer": "init descend",
     "QNetwork": "forward forward_mu forward_q forward_v",
@@ -128,13 +135,13 @@ def commands():
     for name, command in sorted(group.commands.items()):
         words, flags = [], ["*"]
         for each in command.params:
-            default = inspect.Parameter.empty if each.required else getattr(each.default, "value", each.default)
+            default = inspect.Parameter.empty if each.required else each.default
             if each.param_type_name == "argument":
                 words.append(word(each.name.upper(), default))
             else:
                 flags += [word(flag + "..." * each.multiple, default) for flag in (*each.opts, *each.secondary_opts)]
-            if isinstance(each.default, enum.Enum):
-                yield f"steersman {name} {each.opts[0]}", sorted(choice.value for choice in type(each.default))
+            if get_origin(kind := get_type_hints(command.callback)[each.name]) is Literal:
+                yield f"steersman {name} {each.opts[0]}", sorted(get_args(kind))
         yield f"steersman {name} ()", words + flags
 
 
@@ -147,8 +154,11 @@ def names_and_options():
     named = {"agents": AGENTS, "tasks": TASKS, "presets": all_presets(), "studies": all_studies()}
     named |= {"collectors": BUILT_IN, "panels": NAMED, "export formats": FORMATS}
     named |= {"keys of a study": STUDY_KEYS | GRID_KEYS, "keys under [run]": RUN_KEYS}
+    named |= {f"keys under [{table}] of a machine file": keys for table, keys in MACHINE_KEYS.items()}
+    named |= {"control systems": SYSTEMS, "columns of episodes.csv": COLUMNS, "scores of a study": SCORES}
+    named |= {"tags for collectors": [*EPISODE_TAGS.values(), *EVALUATION_TAGS.values(), *DOPAMINE_TAGS.values()]}
     for kind, names in named.items():
-        yield kind, sorted(names)
+        yield kind, sorted(set(names))
     for name in sorted(AGENTS):
         yield f"agent {name}", option_words(defaults(name))
     for name in (*sorted(TASKS), "FILE.tfs"):
@@ -254,3 +264,23 @@ def test_checkpoints_keep_their_arrays():
 )
 def test_a_signature_may_change_only_so_that_every_old_call_works(new, works):
     assert compatible("f()", ["a", "b=1", "*", "d=3"], new.split()) == works
+
+
+@pytest.mark.parametrize("record", ["", "1"])
+@pytest.mark.parametrize("found", [{"a": ["x", "z"], "b": []}, {"a": ["x", "y"]}])
+def test_a_broken_promise_fails_and_is_never_recorded(found, record, tmp_path, monkeypatch):
+    monkeypatch.setenv("STEERSMAN_RECORD", record)
+    (path := tmp_path / "promised.txt").write_text(promised := "a\n    x y\nb\n")
+    with pytest.raises(pytest.fail.Exception, match="This breaks"):
+        check(path, found, compatible, "")
+    assert path.read_text() == promised
+
+
+def test_an_addition_fails_until_it_is_recorded(tmp_path, monkeypatch):
+    (path := tmp_path / "promised.txt").write_text("a\n    x\n")
+    monkeypatch.delenv("STEERSMAN_RECORD", raising=False)
+    with pytest.raises(pytest.fail.Exception, match="lacks what is new in: a, b"):
+        check(path, found := {"a": ["x", "y"], "b": []}, compatible, "")
+    monkeypatch.setenv("STEERSMAN_RECORD", "1")
+    check(path, found, compatible, "")
+    assert path.read_text() == "a\n    x y\nb\n"

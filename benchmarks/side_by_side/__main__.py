@@ -27,7 +27,10 @@ def entrant(python, library, *arguments):
     """Yields a function that lets the library run on to its next report."""
     command = [python, "-m", "benchmarks.side_by_side.runner", library, *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stderr=log, env=os.environ | QUIET, **pipes) as run:
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stderr=log, env=os.environ | QUIET, **pipes) as run,
+    ):
 
         def report():
             if line := run.stdout.readline():
@@ -113,7 +116,9 @@ def main():
     if len(os.sched_getaffinity(0)) > 1:  # from the start, so that no library sizes a thread pool for more cores
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         os.execv(sys.executable, sys.orig_argv)
-    print("| Race | Library | Steps/s | Our speed over theirs (quartiles) | Compile, s | Returns |\n" + "|---" * 6 + "|")
+    print(
+        "| Race | Library | Steps/s | Our speed over theirs (quartiles) | Compile, s | Returns |\n" + "|---" * 6 + "|"
+    )
     for name in arguments.races or RACES:
         if RACES[name].algorithm == "gin" and not Path(arguments.gin or "", RACES[name].env).is_file():
             print(f"{name} is left out: give the folder of Dopamine's {RACES[name].env} as --gin.", file=sys.stderr)
