@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 
+from steersman.plots import study
 from steersman.plots.curves import curves_figure, moving_mean, plot_curves
 from steersman.plots.orbit import orbit_figure, plot_orbit, ticks
 
@@ -34,6 +36,23 @@ def test_another_run_shows_returns_and_their_mean():
     returns, lengths = map(drawn, curves_figure(episodes(8, steering=False), "run", None).axes)
     assert returns["mean of the last 8"][-1] == [15, -15 / 8]
     assert lengths["episodes (8)"][:2] == [[1, 1], [3, 2]]
+
+
+def test_lengths_that_are_the_returns_are_not_drawn_again():
+    run = episodes(8, steering=False)
+    assert len(curves_figure(run | {"return": run["length"]}, "run", None).axes) == 1
+
+
+def test_the_variants_of_a_task_are_drawn_on_one_scale():
+    values, styles = [10, 50, -200], study.styles_of(["a"])
+    names = {"task": ["awake, noise=0", "awake, noise=1", "other"], "agent": "a", "score": "S", "measure": "M"}
+    columns = ("mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high", "low", "high")
+    table = pd.DataFrame(names | dict.fromkeys(columns, values)).assign(step=1)
+    for calm, noisy, other in (
+        [axes.get_xlim() for axes in study.scores_figure("study", table, styles).axes],
+        [axes.get_ylim() for axes in study.curves_figure("study", table, styles).axes],
+    ):
+        assert calm == noisy and 0 < calm[0] < 10 < 50 < calm[1] and other[1] < 0
 
 
 def test_a_long_run_is_thinned_but_keeps_its_one_loss():

@@ -33,7 +33,8 @@ def curves_figure(episodes: Mapping[str, np.ndarray], title: str, converged_at: 
         series |= {"Final RMS": columns["rms"]} if "rms" in columns else {"Return": columns["return"]}
     else:
         series = {"Return": columns["return"]}
-        series |= {"Steps per episode": length} if len(np.unique(length)) > 1 else {}
+        if len(np.unique(length)) > 1 and not np.array_equal(length, columns["return"]):  # else it shows nothing new
+            series["Steps per episode"] = length
 
     figure, column = canvas.panels(title, len(series))
     handles: list[Artist] = []

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ def curves_figure(title: str, curves: pd.DataFrame, styles: Styles) -> Figure:
         _label(axes, task, "Steps" if measure == "Return" else "Shots spent", measure)
         axes.set_xlim(0, rows["step"].max())
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    _share_scales(panels, curves["task"].unique(), "y")
     _legend(figure, curves["agent"].unique(), styles)
     return figure
 
@@ -55,6 +56,7 @@ def scores_figure(title: str, summary: pd.DataFrame, styles: Styles) -> Figure:
                 axes.plot(row[kind], place + shift, marker, color=colour, mfc=fill, ms=4.5)
         _name_rows(axes, list(rows["agent"]))
         _label(axes, task, rows["score"].iloc[0], "")
+    _share_scales(panels, summary["task"].unique(), "x")
     return figure
 
 
@@ -101,6 +103,15 @@ def _panels(title: str, count: int, across: int, height: float = 3.0) -> tuple[F
     for axes in panels:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return figure, panels
+
+
+def _share_scales(panels: Sequence[Axes], tasks: Iterable[str], axis: Literal["x", "y"]) -> None:
+    """One scale for the variants of a task, such as "awake, noise=0.1", so that the eye can compare their panels."""
+    firsts: dict[str, Axes] = {}
+    for axes, task in zip(panels, tasks, strict=False):
+        if (first := firsts.setdefault(task.partition(", ")[0], axes)) is not axes:
+            (axes.sharex if axis == "x" else axes.sharey)(first)
+            axes.autoscale(axis=axis)
 
 
 def _name_rows(axes: Axes, agents: Sequence[str]) -> None:
