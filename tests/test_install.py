@@ -1,7 +1,9 @@
 """The package works once installed, with no extras and away from the checkout."""
 
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -15,9 +17,9 @@ pytestmark = pytest.mark.heavy
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
-def run(*command, cwd, **variables):
+def run(*command, cwd):
     kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "STEERSMAN_DATA")}
-    how = {"cwd": cwd, "env": kept | variables, "stdout": subprocess.PIPE, "text": True, "timeout": 900}
+    how = {"cwd": cwd, "env": kept, "stdout": subprocess.PIPE, "text": True, "timeout": 900}
     return subprocess.run(command, check=True, **how).stdout
 
 
@@ -29,17 +31,22 @@ def built(tmp_path_factory):
     return next(folder.glob("*.tar.gz")), next(folder.glob("*.whl"))
 
 
-@pytest.fixture
-def install(tmp_path, missing):
-    def install(version, *arguments):
-        if not (tmp_path / "venv").exists():
-            try:  # pyenv's shim finds a version only if it is named
-                run(f"python{version}", "-m", "venv", "venv", cwd=tmp_path, PYENV_VERSION=version)
-            except (OSError, subprocess.CalledProcessError):
-                missing(f"there is no python{version} on the PATH that can make a venv")
-        run("venv/bin/pip", "install", "--no-compile", *arguments, cwd=tmp_path)
+def find_python(version):
+    """On the PATH, or in pyenv. That comes first, since its shims on the PATH run only the selected version."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    return next(pyenv.glob(f"versions/{version}.*[0-9]/bin/python"), None) or shutil.which(f"python{version}")
 
-    return install
+
+@pytest.fixture
+def pip_of(tmp_path, missing):
+    """Makes an empty environment of that version of Python, and returns a function that installs into it."""
+
+    def make(version):
+        python = find_python(version) or missing(f"python{version} is neither on the PATH nor in pyenv")
+        run(python, "-m", "venv", "venv", cwd=tmp_path)
+        return functools.partial(run, "venv/bin/pip", "install", "--no-compile", cwd=tmp_path)
+
+    return make
 
 
 def check_the_main_job(folder, out):
@@ -48,15 +55,17 @@ def check_the_main_job(folder, out):
     assert (folder / out / "orbit.png").is_file()
 
 
-def test_the_wheel_and_a_git_url_work_on_the_oldest_python_with_the_pinned_libraries(built, install, tmp_path):
-    install("3.11", "--constraint", CHECKOUT / "constraints.txt", built[1])
+def test_the_wheel_and_a_git_url_work_on_the_oldest_python_with_the_pinned_libraries(built, pip_of, tmp_path):
+    install = pip_of("3.11")
+    install("--constraint", CHECKOUT / "constraints.txt", built[1])
     check_the_main_job(tmp_path, "wheel")
-    install("3.11", "--force-reinstall", "--no-deps", f"git+{CHECKOUT.as_uri()}")
+    install("--force-reinstall", "--no-deps", f"git+{CHECKOUT.as_uri()}")
     check_the_main_job(tmp_path, "git")
 
 
-def test_the_wheel_works_on_a_later_python_with_the_newest_libraries(built, install, tmp_path):
-    install("3.13", built[1])
+def test_the_wheel_works_on_a_later_python_with_the_newest_libraries(built, pip_of, tmp_path):
+    install = pip_of("3.13")
+    install(built[1])
     check_the_main_job(tmp_path, "wheel")
 
 
