@@ -1,4 +1,4 @@
-"""Reinforcement learning in JAX that reads like the paper and steers real beams in few shots."""
+"""Reinforcement learning in JAX that reads like the paper and steers particle beams in few shots."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
