@@ -31,8 +31,8 @@ SVD = "tune MACHINE.toml --agent svd --set matrix=R.csv"
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
-    """Runs a command in a copy of the tutorial's folder, and gives its status and all that it printed."""
-    monkeypatch.chdir(shutil.copytree(TUTORIAL, tmp_path, dirs_exist_ok=True))
+    """Runs a command beside copies of the tutorial's files, and gives its status and all that it printed."""
+    monkeypatch.chdir(shutil.copytree(TUTORIAL, tmp_path, ignore=shutil.ignore_patterns("*.md"), dirs_exist_ok=True))
     write_matrix("R.csv", read_matrix("line.tfs"))
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr(sys, "path", [*sys.path])

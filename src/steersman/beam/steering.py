@@ -86,8 +86,9 @@ class Steering(Task):
         steps = (float(self.trim) * self.setting,) * len(self.correctors)
         scale = tuple(np.asarray(self.scale).tolist())
         reference = tuple(map(float, self.reference)) or (0.0,) * len(self.monitors)
-        knobs, readings = (self.correctors, self.knob_unit, steps), (self.monitors, self.reading_unit, scale, reference)
-        return Devices(*knobs, *readings, self.plane)
+        return Devices(
+            self.correctors, self.knob_unit, steps, self.monitors, self.reading_unit, scale, reference, self.plane
+        )
 
     def reset(self, key: PRNGKeyArray) -> tuple[Settings, Orbit]:
         monitors, correctors = self.matrix.shape
