@@ -85,6 +85,9 @@ def leaves(space: Space, value: Any = None, name: str = "observation") -> Iterat
 
 def to_frame(space: Space, observation: Any, xp: ModuleType = np, batch: tuple[int, ...] = ()) -> Any:
     """A copy of an observation, or of a `batch` of them: an image stays as it is, all else becomes one flat vector."""
+    plain = type(observation) is np.ndarray and observation.dtype == np.float32 and type(space) is spaces.Box
+    if plain and observation.shape == space.shape and space.dtype != np.uint8 and not batch:
+        return observation.flatten()  # what the rest comes to, in a tenth of the time
     parts = []
     for name, leaf, value in leaves(space, observation):
         if xp is np:
@@ -94,7 +97,8 @@ def to_frame(space: Space, observation: Any, xp: ModuleType = np, batch: tuple[i
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             value = _one_hot(leaf, xp.reshape(value, (*batch, -1)), name, xp)
         parts.append(xp.reshape(value, (*batch, -1)))
-    return xp.concatenate(parts, axis=-1, dtype=np.float32)
+    with np.errstate(over="ignore"):  # a number that is too large becomes infinite, and is refused as that
+        return xp.concatenate(parts, axis=-1, dtype=np.float32)
 
 
 def blank_frame(space: Space) -> np.ndarray:

@@ -15,10 +15,11 @@ from steersman.envs.spaces import to_env_action, to_frame
 from steersman.envs.task import Episode, Task
 from steersman.errors import UsageError
 from steersman.replay.feed import when
+from steersman.training.answers import non_finite
 from steersman.training.compiling import compiled
 from steersman.training.episodes import REPORTS
 from steersman.training.learner import Learner, Progress, select
-from steersman.training.session import Session, non_finite
+from steersman.training.session import Session
 from steersman.training.trees import from_arrays, to_arrays
 
 CHUNK_ROWS = 8192
@@ -108,11 +109,8 @@ def blank_episodes(task: Task, seeds: np.ndarray) -> Episode:
 
 def log_chunk(session: Session, rows: Scalar, fault: Scalar, records: dict[str, Array]) -> None:
     """Adds a chunk's steps to the log, and then raises the fault that stopped it, if any."""
-    columns = {name: np.asarray(column)[: int(rows)].tolist() for name, column in records.items()}
-    rewards, ended = columns.pop("reward"), columns.pop("ended")
-    for row in range(len(rewards)):
-        infos = [{name: column[row][copy] for name, column in columns.items()} for copy in range(session.copies)]
-        session.log.record(rewards[row], ended[row], infos)
+    columns = {name: np.asarray(column)[: int(rows)] for name, column in records.items()}
+    session.log.record_rows(columns.pop("reward"), columns.pop("ended"), columns)
     if quantity := FAULTS[int(fault)]:
         raise non_finite(quantity, session.log.steps + (quantity != "loss"))
 

@@ -10,11 +10,14 @@ import jax
 import platformdirs
 from numpy._core._multiarray_umath import __cpu_features__  # what numpy.show_runtime() prints
 
+# Each step waits for its result at once, so handing it to another thread only costs time. JAX reads this at its start.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
-def compiled(function: Callable[..., Any], donate: tuple[str, ...] = ()) -> Any:
+
+def compiled(function: Callable[..., Any], static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Any:
     """`jax.jit` for code that runs often. Higher levels of optimisation only lengthen the compile."""
     options = {"xla_backend_optimization_level": 1}
-    return jax.jit(function, donate_argnames=donate, compiler_options=options)
+    return jax.jit(function, static_argnames=static, donate_argnames=donate, compiler_options=options)
 
 
 def compiled_hastily(function: Callable[..., Any]) -> Any:

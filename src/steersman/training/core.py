@@ -12,12 +12,13 @@ from steersman.envs.source import Source
 from steersman.errors import UsageError
 from steersman.replay.windows import MAX_N_STEP
 from steersman.training import checkpoint
+from steersman.training.answers import Answer
 from steersman.training.checkpoint import Checkpoint
 from steersman.training.informed import Simulating
 from steersman.training.recipe import Recipe
 from steersman.training.reporting import summarize
 from steersman.training.run_folder import RunFolder, find_checkpoint
-from steersman.training.session import Answer, Session
+from steersman.training.session import Session
 from steersman.training.signals import deferred_signals
 from steersman.training.trainer import Trainer
 from steersman.training.trees import from_arrays

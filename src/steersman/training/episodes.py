@@ -1,6 +1,8 @@
 """The log of finished episodes, and the scores read from it."""
 
+import functools
 import math
+import operator
 from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,10 +30,32 @@ class EpisodeLog:
             running[:] = running[0] + 1, running[1] + reward, running[2] or bool(info.get("beam_lost"))
             self._reported.update(info)
             if over:
-                length, total, lost = running
-                rms = info.get("rms", math.nan)
-                self._finished.extend((self.steps, length, total, bool(info.get("is_success")), lost, float(rms)))
-                running[:] = 0, 0.0, False
+                self._finish(running, self.steps, info)
+
+    def record_rows(self, rewards: np.ndarray, ended: np.ndarray, infos: Mapping[str, np.ndarray]) -> None:
+        """`record` for each row of arrays shaped (rows, copies), at the cost of one call an episode."""
+        (rows, copies), begun = rewards.shape, [0] * len(self._running)
+        paid, reports = rewards.T.tolist(), {name: column.T.tolist() for name, column in infos.items()}
+
+        def take(copy: int, until: int) -> list[Any]:
+            running, span, begun[copy] = self._running[copy], slice(begun[copy], until), until
+            lost = running[2] or ("beam_lost" in reports and any(reports["beam_lost"][copy][span]))
+            total = functools.reduce(operator.add, paid[copy][span], running[1])  # `sum` would round otherwise
+            running[:] = running[0] + until - span.start, total, lost
+            return running
+
+        for row, copy in np.argwhere(ended).tolist():
+            info = {name: column[copy][row] for name, column in reports.items()}
+            self._finish(take(copy, row + 1), self.steps + (row + 1) * copies, info)
+        for copy in range(copies):
+            take(copy, rows)
+        self._reported.update(infos if rows else ())
+        self.steps += rewards.size
+
+    def _finish(self, running: list[Any], step: int, info: Mapping[str, Any]) -> None:
+        length, total, lost = running
+        self._finished.extend((step, length, total, bool(info.get("is_success")), lost, info.get("rms", math.nan)))
+        running[:] = 0, 0.0, False
 
     def abandon(self) -> None:
         """Forgets the episodes under way. Their steps still count as spent."""

@@ -11,12 +11,13 @@ from steersman.envs.atari import for_evaluation
 from steersman.envs.spaces import to_env_action
 from steersman.envs.task import Task
 from steersman.errors import NonFiniteError, UsageError
+from steersman.training.answers import life_lost
 from steersman.training.compiled_loop import advance_all, begin_all
 from steersman.training.compiling import compiled_hastily
 from steersman.training.episodes import EpisodeLog
 from steersman.training.learner import Learner, Policy, push, select
 from steersman.training.queries import exploit
-from steersman.training.session import Session, life_lost
+from steersman.training.session import Session
 
 LONGEST_EPISODE = 200_000
 

@@ -28,7 +28,7 @@ class HostLoop:
         if self._left not in (None, self._random_state()) and not session.fresh.all():
             session.abandon()  # somebody has used the environment since, so it is no longer in our episode
         for _ in range(rows):  # alg: step
-            if session.fresh.any():
+            if np.count_nonzero(session.fresh):
                 self._reset(np.flatnonzero(session.fresh).tolist())  # alg: reset
             actions = session.actions()
             if self._replayable:

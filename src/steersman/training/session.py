@@ -1,4 +1,4 @@
-"""A learner at work: its progress on the device, its log on the host, and the checks on what passes between them."""
+"""A learner at work: its progress, its log, and the episodes under way."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,17 +10,16 @@ from gymnasium import Space
 
 from steersman.agents.algorithm import Algorithm
 from steersman.envs import spaces
-from steersman.errors import NonFiniteError, UsageError
 from steersman.replay.pieces import Pieces
+from steersman.training.answers import Answer, Reading, all_finite, checked_frame, life_lost, non_finite, read
 from steersman.training.compiling import compiled, compiled_hastily, keep_compiled_code
-from steersman.training.episodes import REPORTS, EpisodeLog
+from steersman.training.episodes import EpisodeLog
 from steersman.training.informed import is_off_policy
 from steersman.training.learner import Learner, Progress
 from steersman.training.memory import LARGE_STORE, check_memory, release_freed_memory, size_of
+from steersman.training.stepper import Stepper
 from steersman.training.trees import from_arrays, to_arrays
 
-Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.step` returns
-LARGEST = float(np.finfo(np.float32).max)
 FRAMES = "store.ring.frames"  # a replay's frames, as `to_arrays` names them
 
 
@@ -33,38 +32,9 @@ class SavedFrames(NamedTuple):
     steps: int
 
 
-def _begin(learner: Learner, progress: Progress, frames: jax.Array, fresh: jax.Array) -> Progress:
-    return learner.choose(learner.restart(progress, frames, fresh))
-
-
-def _observe(learner: Learner, progress: Progress, frames: jax.Array, numbers: jax.Array) -> Progress:
-    rewards, terminated, ended = numbers.T
-    return learner.observe(progress, frames, rewards, terminated > 0, ended > 0)
-
-
-def _step(learner: Learner, progress: Progress, frames: jax.Array, numbers: jax.Array) -> Progress:
-    return learner.choose(_observe(learner, progress, frames, numbers))
-
-
 init = compiled_hastily(Learner.init)
 init_but_store = compiled_hastily(lambda learner, frames: learner.init(frames)._replace(store=None))
 init_store = compiled(lambda learner, frames: learner.init(frames).store)  # hasty code takes 6 s to clear a GB
-begin = compiled(_begin, donate=("progress",))
-observe = compiled(_observe, donate=("progress",))
-step = compiled(_step, donate=("progress",))
-
-
-def step_in_two(learner: Learner, progress: Progress, frames: np.ndarray, numbers: np.ndarray) -> Progress:
-    """`step` for images on a CPU. In one call, choosing would page in the update's large scratch memory every time."""
-    return begin(learner, observe(learner, progress, frames, numbers), frames, np.zeros(len(frames), bool))
-
-
-def non_finite(quantity: str, at_step: int) -> NonFiniteError:
-    if quantity in ("loss", "action"):
-        advice = "Learning has diverged: lower learning_rate, or scale observations and rewards."
-    else:
-        advice = "That step was not stored. Mend the environment or its readings, and go on."
-    return NonFiniteError(f"The {quantity} at step {at_step} is NaN or infinite. {advice}")
 
 
 class Session:
@@ -85,48 +55,37 @@ class Session:
         self.frames = np.stack([spaces.blank_frame(observation_space)] * copies)  # the latest of each copy
         shapes = init.eval_shape(self.learner, self.frames)
         check_memory(shapes)
-        self._step = step_in_two if self.frames.dtype == np.uint8 and jax.default_backend() == "cpu" else step
-        large = size_of(shapes.store) >= LARGE_STORE
-        self._compile_ahead = large and self._step is step_in_two
         self.fresh = np.ones(copies, bool)  # the copies that need a new episode
         # Each episode has a seed of its own, so that it can be replayed without those before it.
         self.seeds = np.random.SeedSequence(seed).generate_state(1) + np.arange(copies, dtype=np.uint32)
         self._saved: SavedFrames | None = None
-        if snapshot is None and not large:
-            self.progress: Progress = init(self.learner, self.frames)
-        elif snapshot is None:
-            store = init_store(self.learner, self.frames)
-            self.progress = init_but_store(self.learner, self.frames)._replace(store=store)
+        if snapshot is not None:
+            progress = from_arrays(snapshot["progress"], shapes)
+        elif size_of(shapes.store) < LARGE_STORE:
+            progress = init(self.learner, self.frames)
         else:
-            self.progress = from_arrays(snapshot["progress"], shapes)
+            progress = init_but_store(self.learner, self.frames)._replace(store=init_store(self.learner, self.frames))
+        self._stepper = Stepper(self.learner, progress, self.frames)
+        if snapshot is not None:
             self.fresh, self.seeds = snapshot["session"]["fresh"].copy(), snapshot["session"]["seeds"].copy()
             self.frames = np.array(self.progress.stack)[:, -1]
             self.log.restore(snapshot["log"])
             self.borrowed = int(self.progress.clock.steps) - self.log.steps
             self._note_saved(snapshot["progress"].get(FRAMES))
 
-    def frame(self, observation: Any) -> np.ndarray:
-        """A private copy of `observation` as networks will get it, if it is finite."""
-        with np.errstate(over="ignore"):
-            frame = spaces.to_frame(self.observation_space, observation)
-        if frame.dtype != np.uint8 and not np.isfinite(frame).all():
-            raise non_finite(spaces.non_finite_part(self.observation_space, observation), self.log.steps + 1)
-        return frame
+    @property
+    def progress(self) -> Progress:
+        return self._stepper.progress
 
-    def read(self, answer: Answer) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
-        """The frame, reward, termination, end and reports in an answer, if they are all in order."""
-        if not isinstance(answer, tuple) or len(answer) != 5 or not isinstance(answer[4], Mapping):
-            raise UsageError(
-                "The environment's step must return (observation, reward, terminated, truncated, info), "
-                "with a dict as info, as in Gymnasium."
-            )
-        observation, reward, terminated, truncated, info = answer
-        frame, reward = self.frame(observation), _number("reward", reward)
-        if not abs(reward) <= LARGEST:
-            raise non_finite("reward", self.log.steps + 1)
-        terminated, truncated = bool(_number("terminated", terminated)), bool(_number("truncated", truncated))
-        reports = {name: _number(f"info[{name!r}]", info[name]) for name in REPORTS if info.get(name) is not None}
-        return frame, reward, terminated, terminated or truncated, reports
+    @progress.setter
+    def progress(self, progress: Progress) -> None:
+        self._stepper.progress = progress
+
+    def frame(self, observation: Any) -> np.ndarray:
+        return checked_frame(self.observation_space, observation, self.log.steps + 1)
+
+    def read(self, answer: Answer) -> Reading:
+        return read(self.observation_space, answer, self.log.steps + 1)
 
     def take_seed(self, copy: int) -> int:
         """The seed of a copy's next episode."""
@@ -136,16 +95,15 @@ class Session:
 
     def begin(self, frames: Mapping[int, np.ndarray]) -> None:
         """Starts the given copies from these frames."""
-        self.frames, chosen = self.frames.copy(), np.zeros(self.copies, bool)  # JAX may still be reading the old array
+        chosen = np.zeros(self.copies, bool)
         for copy, frame in frames.items():
             self.frames[copy], chosen[copy] = frame, True
-        self.progress = begin(self.learner, self.progress, self.frames, chosen)
+        self._stepper.begin(self.frames, chosen)
         self.fresh = self.fresh & ~chosen
 
     def actions(self) -> np.ndarray:
         """The next action of each copy, in the environment's terms."""
-        actions = np.array(self.progress.choice.action)
-        if not np.isfinite(actions).all():
+        if not all_finite(actions := self._stepper.actions):
             raise non_finite("action", self.log.steps + 1)
         return spaces.to_env_action(self.action_space, actions)
 
@@ -156,28 +114,20 @@ class Session:
         A lost life ends an episode for learning, and the next starts from the same frame. The logged one goes on.
         """
         observed, rewards, terminated, ended, reports = zip(*map(self.read, answers), strict=True)
-        frames = np.array(observed)
+        frames, numbers = np.array(observed), np.array((rewards, terminated, ended), np.float32).T
         if applied is None and self.off_policy:
             applied = self._reported_actions(answers)
         if applied is not None:
-            self.progress = self.progress._replace(choice=self.progress.choice._replace(action=jax.device_put(applied)))
-        numbers = np.array(list(zip(rewards, terminated, ended, strict=True)), np.float32)
+            self.progress = self.progress._replace(choice=self.progress.choice._replace(action=applied))  # type: ignore[arg-type]
         lost = [copy for copy, answer in enumerate(answers) if life_lost(answer)]
         for copy in lost:
             numbers[copy, 1:] = True
-        if self._compile_ahead:  # so that the compiler's memory is gone before an update needs its own
-            for function, last in ((begin, self.fresh), (observe, numbers)):
-                release_freed_memory()
-                function.lower(self.learner, self.progress, frames, last).compile()
-            release_freed_memory()
-            self._compile_ahead = False
-        self.progress = self._step(self.learner, self.progress, frames, numbers)  # alg: learn
+        self._stepper.step(frames, numbers)  # alg: learn
         self.frames, self.fresh = frames, np.array(ended)
-        if goes_on := {copy: frames[copy] for copy in lost if not ended[copy]}:
+        if lost and (goes_on := {copy: frames[copy] for copy in lost if not ended[copy]}):
             self.begin(goes_on)
         self.log.record(rewards, ended, reports)
-        self.progress.choice.action.copy_to_host_async()  # so that one wait for the device brings both it and the loss
-        if not math.isfinite(np.asarray(self.progress.loss)):
+        if not math.isfinite(self._stepper.loss):
             raise non_finite("loss", self.log.steps)
 
     def abandon(self) -> None:
@@ -187,7 +137,8 @@ class Session:
 
     def sound(self) -> bool:
         """Whether it is worth saving: neither diverged, nor torn by an interrupt in the middle of a step."""
-        if self.progress.loss.is_deleted() or self.progress.clock.steps != self.log.steps + self.borrowed:
+        torn = any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(self.progress))
+        if torn or self.progress.clock.steps != self.log.steps + self.borrowed:
             return False
         return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((self.progress.policy, self.progress.loss)))
 
@@ -208,12 +159,10 @@ class Session:
         }
 
     def _reported_actions(self, answers: Sequence[Answer]) -> np.ndarray | None:
-        reported = [answer[4].get("applied_action") for answer in answers]
-        if all(action is None for action in reported):
-            return None
-        actions = np.array(self.progress.choice.action)
-        for copy, action in enumerate(reported):
-            if action is not None:
+        actions = None
+        for copy, answer in enumerate(answers):
+            if (action := answer[4].get("applied_action")) is not None:
+                actions = self._stepper.actions.copy() if actions is None else actions
                 actions[copy] = spaces.from_env_action(self.action_space, action)[0]
         return actions
 
@@ -222,15 +171,3 @@ class Session:
             release_freed_memory()
             cursor, steps = np.array(self.progress.store.ring.cursor), int(self.progress.clock.steps)
             self._saved = SavedFrames(frames.rows, frames.digests, cursor, steps)
-
-
-def life_lost(answer: Answer) -> bool:
-    lost = answer[4].get("life_lost")
-    return lost is not None and bool(_number("info['life_lost']", lost))
-
-
-def _number(name: str, value: Any) -> float:
-    try:
-        return float(value if isinstance(value, float | int) else np.asarray(value).item())
-    except (TypeError, ValueError):
-        raise UsageError(f"The environment's {name} must be one number, but it is {value!r}.") from None

@@ -14,8 +14,8 @@ from steersman.envs.atari import for_evaluation
 from steersman.envs.source import Source, is_replayable
 from steersman.errors import UsageError
 from steersman.training.agent import Agent
+from steersman.training.answers import life_lost
 from steersman.training.evaluation import LONGEST_EPISODE
-from steersman.training.session import life_lost
 
 
 @dataclasses.dataclass(frozen=True)
