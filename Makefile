@@ -8,7 +8,7 @@ ifneq ($(LOCAL_DATA),)
 export STEERSMAN_TEST_DATA ?= $(LOCAL_DATA)
 endif
 
-.PHONY: run site test test-all lint
+.PHONY: run site test test-all lint bench
 .NOTPARALLEL:
 
 run: .venv/installed-core
@@ -29,11 +29,23 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# DOPAMINE is a checkout of its repository, since its wheel has no gin files. RACES may name some of the races.
+DOPAMINE ?= $(STEERSMAN_TEST_DATA)/dopamine/gin
+bench: .venv/installed-bench .peers/installed
+	$(BIN)/python -m benchmarks.side_by_side --peers .peers/bin/python --dopamine "$(DOPAMINE)" $(RACES)
+
+.peers/installed: benchmarks/side_by_side/peers.txt constraints.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --requirement $<
+	.peers/bin/python -m pip install --quiet --disable-pip-version-check --no-deps dopamine-rl==4.1.2
+	touch $@
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed-core: EXTRAS :=
 .venv/installed-dev: EXTRAS := [dev,dopamine,study]
+.venv/installed-bench: EXTRAS := [atari,dopamine]
 .venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,bench,box2d,browser,dask,dmc,epics,mujoco,onnx,slurm,torch,video]
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".$(EXTRAS)"

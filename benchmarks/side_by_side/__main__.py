@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks.side_by_side.races import RACES
 
 FIRST_SEED = 100
+GIN = "dopamine/jax/agents/dqn/configs"
 QUIET = {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
@@ -65,7 +66,7 @@ def heat(name, seed, arguments):
     race, pythons = RACES[name], {"steersman": sys.executable} | dict.fromkeys(RACES[name].goals, arguments.peers)
     with contextlib.ExitStack() as stack:
         turns = {
-            library: stack.enter_context(entrant(python, library, name, seed, arguments.gin))
+            library: stack.enter_context(entrant(python, library, name, seed, arguments.dopamine / GIN))
             for library, python in pythons.items()
         }
         laps, flop = {library: [] for library in turns}, []
@@ -107,7 +108,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", metavar="RACE", help=f"of {', '.join(RACES)}; by default all")
     parser.add_argument("--peers", required=True, help="the Python in which the peers are installed")
-    parser.add_argument("--gin", help="Dopamine's folder jax/agents/dqn/configs, which its wheel does not hold")
+    parser.add_argument("--dopamine", type=Path, default=Path(), help="a checkout of Dopamine, for its gin files")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     arguments = parser.parse_args()
@@ -120,8 +121,8 @@ def main():
         "| Race | Library | Steps/s | Our speed over theirs (quartiles) | Compile, s | Returns |\n" + "|---" * 6 + "|"
     )
     for name in arguments.races or RACES:
-        if RACES[name].algorithm == "gin" and not Path(arguments.gin or "", RACES[name].env).is_file():
-            print(f"{name} is left out: give the folder of Dopamine's {RACES[name].env} as --gin.", file=sys.stderr)
+        if RACES[name].algorithm == "gin" and not (arguments.dopamine / GIN / RACES[name].env).is_file():
+            print(f"{name} is left out: it needs a checkout of Dopamine, as make bench DOPAMINE=DIR.", file=sys.stderr)
             continue
         show(name, [heat(name, arguments.first_seed + offset, arguments) for offset in range(arguments.seeds)])
 
