@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
-LARGE = 2**18  # weights; to copy more than these out of the vector costs more than their own operations do
+LARGE = 2**14  # weights; to copy more than these out of the vector costs more than their own operations do
 
 
 class Weights(struct.PyTreeNode):
