@@ -159,7 +159,7 @@ LABS = {
     "cale/sac_cale_100k": {
         **JOYSTICK | adam(1e-4, 1.5e-4) | {"name": "sac", "share_encoder": True, "hidden_sizes": (512,)},
         **{"_reward_scale": 0.1, "n_step": 10, "warmup_steps": 1600, "update_every": 1, "batch_size": 32},
-        **{"epsilon_greedy": True, "final_epsilon": 0.1, "epsilon_eval": 0.05, "epsilon_steps": 5000},
+        **{"epsilon_greedy": True, "epsilon": 0.1, "epsilon_eval": 0.05, "epsilon_steps": 5000},
         **{"environment.sticky_actions": False, "environment.terminal_on_life_loss": True},
         **{"runner.num_iterations": 10, "runner.training_steps": 10_000, "runner.evaluation_steps": None},
     },

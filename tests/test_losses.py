@@ -99,6 +99,16 @@ def test_a_saturated_action_keeps_a_finite_density_and_gradient():
     np.testing.assert_allclose(slope(jnp.array([-50.0, 50])), [-2, 2])
 
 
+@pytest.mark.parametrize("size", [1, 3, 4096, 4097])
+def test_a_shuffle_has_each_position_once(size):
+    assert sorted(samplers.shuffled(jax.random.key(0), size).tolist()) == list(range(size))
+
+
+def test_every_order_of_a_shuffle_is_as_likely():
+    orders = jax.vmap(lambda key: samplers.shuffled(key, 3))(jax.random.split(jax.random.key(0), 12_000))
+    assert np.unique(orders, axis=0, return_counts=True)[1] / 12_000 == pytest.approx([1 / 6] * 6, abs=0.015)
+
+
 def test_the_uniform_and_sequential_samplers():
     assert np.bincount(samplers.uniform(jax.random.key(0), 3, 9000)) / 9000 == pytest.approx([1 / 3] * 3, abs=0.02)
     assert samplers.sequential(3, 5, 4).tolist() == [3, 4, 0, 1]

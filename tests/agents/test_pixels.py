@@ -100,7 +100,7 @@ def acts(agent, state, steps):
     return jax.device_get(compiled_hastily(jax.vmap(act, (None, 0)))(jax.random.split(KEY, 4000), np.array(steps)))
 
 
-GREEDY = {"hidden_sizes": [2], "epsilon_greedy": True, "final_epsilon": 0.2, "epsilon_steps": 100}
+GREEDY = {"hidden_sizes": [2], "epsilon_greedy": True, "epsilon": 0.2, "epsilon_steps": 100}
 
 
 def test_sac_takes_uniform_actions_ever_less_often_after_its_warm_up():

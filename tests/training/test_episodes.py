@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from steersman.training.episodes import EpisodeLog, shots_to_converge
 from steersman.training.reporting import summarize
@@ -42,3 +44,17 @@ def test_each_copy_keeps_its_own_episode_and_reports_appear_when_given():
     log.record([2, 7], [False, True], [{}, {}])
     columns = {name: column.tolist() for name, column in log.table().items()}
     assert columns == {"step": [2, 4], "length": [1, 2], "return": [1, 11], "beam_lost": [False, True]}
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 3), st.lists(st.integers(0, 12), max_size=4))
+def test_a_chunk_of_rows_is_logged_as_its_single_steps_are(seed, copies, lengths):
+    rng, by_chunks, by_steps = np.random.default_rng(seed), EpisodeLog(copies), EpisodeLog(copies)
+    for rows in lengths:
+        rewards, rms, *chances = rng.random((5, rows, copies), np.float32)
+        ended, solved, lost = np.less(chances, 0.3)
+        infos = {"rms": rms, "is_success": solved, "beam_lost": lost}
+        by_chunks.record_rows(rewards, ended, infos)
+        for row in range(rows):
+            each = [{name: column[row, copy].item() for name, column in infos.items()} for copy in range(copies)]
+            by_steps.record(rewards[row].tolist(), ended[row].tolist(), each)
+    np.testing.assert_equal(by_chunks.snapshot(), by_steps.snapshot())

@@ -18,7 +18,7 @@ from toys import assert_same_run, drawn, rows
 import steersman
 from steersman import UsageError
 from steersman.replay import archive, pieces, tensor_file
-from steersman.training import checkpoint, session, trees
+from steersman.training import checkpoint, stepper, trees
 from steersman.training.run_folder import RunFolder
 
 OPTIONS = {"network": "mlp", "hidden_sizes": (4,), "replay_capacity": 400, "frame_stack": 2, "batch_size": 4}
@@ -91,8 +91,9 @@ def test_a_lost_life_is_a_terminal_for_learning_but_the_log_has_whole_games_and_
 def test_a_step_never_copies_a_replay_of_images():
     """A copy would make each step as slow as the replay is large."""
     inner = steersman.Agent("rainbow", Arcade, **OPTIONS | {"replay_capacity": 4112})._session
-    for function, last in [(session.observe, np.zeros((1, 3), np.float32)), (session.begin, inner.fresh)]:
-        code = function.lower(inner.learner, inner.progress, inner.frames, last).compile().as_text()
+    arguments = inner._stepper._arguments(inner.frames, np.zeros((1, 3), np.float32))
+    for move in (stepper._observe, stepper._begin):
+        code = stepper.packed_call.lower(move, *arguments).compile().as_text()
         large = re.findall(r"= \w+\[(?:4112|4132|257,16)\b\S* ([\w-]+)\(", code)
         assert "parameter" in large
         assert "copy" not in large

@@ -14,7 +14,7 @@ from toys import LINE, SMALL, UNIT, Aim, Counter, assert_same_run, drawn, rows, 
 import steersman
 from steersman import NonFiniteError, UsageError
 from steersman.envs.task import Outcome, Task
-from steersman.training import compiled_loop, session
+from steersman.training import compiled_loop, stepper
 
 
 class CounterTask(Task):
@@ -212,7 +212,7 @@ def test_ctrl_c_finishes_the_step_unless_pressed_twice_and_saves(presses, steps,
     assert rows(batch.obs, batch.next_obs) == {(0, 1), (1, 2), (2, 3)}
 
 
-@pytest.mark.parametrize(("make", "function"), [(Counter, session.step), (CounterTask, compiled_loop.run_chunk)])
+@pytest.mark.parametrize(("make", "function"), [(Counter, stepper.packed_call), (CounterTask, compiled_loop.run_chunk)])
 def test_numbers_change_without_a_new_trace(make, function):
     small(make()).learn(4)
     traces = function._cache_size()

@@ -16,11 +16,11 @@ ON = {"epsilon_greedy": True}
 
 class EpsilonGreedy(Node):
     epsilon_greedy: bool = option(False, "take a uniformly random action now and then", changeable=True)
-    final_epsilon: Share = option(0.01, "the chance of that, once it has fallen from 1", only_if=ON)
+    epsilon: Share = option(0.01, "the chance of that, once it has fallen from 1", only_if=ON)
     epsilon_steps: Count = option(250_000, "steps after any warm-up over which it falls", traced=True, only_if=ON)
 
     def chance(self, clock: Clock, warmup_steps: int = 0) -> Scalar:
-        return clock._replace(steps=clock.steps - warmup_steps).line(1, self.final_epsilon, self.epsilon_steps)
+        return clock._replace(steps=clock.steps - warmup_steps).line(1, self.epsilon, self.epsilon_steps)
 
     def mix(self, key: PRNGKeyArray, action: Array, actions: Actions, clock: Clock, warmup_steps: int = 0) -> Array:
         if not self.epsilon_greedy:

@@ -14,6 +14,7 @@ from steersman.agents.policy_gradient import State
 from steersman.errors import UsageError
 from steersman.losses import clipped_surrogate, generalized_advantages, squared
 from steersman.options import Count, NonNegative, Positive, Share, detail, option
+from steersman.replay import samplers
 from steersman.replay.feed import Clock, Report, Trajectory
 from steersman.replay.rollouts import Rollout
 
@@ -70,7 +71,7 @@ class PPO(Joinable):
             return self.improve(state, jax.tree.map(lambda column: column[rows], samples), clock)  # alg: minibatch
 
         def epoch(index: Scalar, carry: tuple[State, Scalar]) -> tuple[State, Scalar]:
-            order = jax.random.permutation(jax.random.fold_in(key, index), advantages.size)  # alg: shuffle
+            order = samplers.shuffled(jax.random.fold_in(key, index), advantages.size)  # alg: shuffle
             state, reports = jax.lax.scan(minibatch, carry[0], order.reshape(-1, self.batch_size))  # alg: minibatch
             return state, reports.loss.mean()
 

@@ -47,7 +47,7 @@ class AEDyna(Controller):
     gamma: Share = option(0.8, "discount per step")
     batch_size: Annotated[Count, Field(le=2**16)] = option(64, "imagined transitions per update", changeable=True)
     epoch_updates: Count = option(300, "of SAC, between two scorings of its policy", traced=True)
-    most_epochs: Annotated[Whole, Field(ge=LEAST_EPOCHS)] = option(20, "in a round", traced=True)
+    max_epochs: Annotated[Whole, Field(ge=LEAST_EPOCHS)] = option(20, "in a round", traced=True)
 
     @property
     def agent(self) -> sac.SAC:
@@ -86,7 +86,7 @@ class AEDyna(Controller):
         def gaining(carry: tuple[Scalar, State, Array, Array]) -> Scalar:
             count, _, _, stalled = carry
             most_gain = stalled < int(STALLED * self.ensemble.members)  # alg: stop
-            return (count < LEAST_EPOCHS) | (most_gain & (count < self.most_epochs))  # alg: stop
+            return (count < LEAST_EPOCHS) | (most_gain & (count < self.max_epochs))  # alg: stop
 
         first = (jnp.int32(0), state._replace(model=model), jnp.zeros(self.ensemble.members), jnp.int32(0))
         return jax.lax.while_loop(gaining, epoch, first)[1], Report(loss)

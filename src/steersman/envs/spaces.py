@@ -1,6 +1,6 @@
 """Between Gymnasium's spaces and the arrays that networks see. `xp` is NumPy, or jax.numpy when compiled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -35,11 +35,20 @@ def actions_of(space: Space) -> Actions:
 
 def to_env_action(space: Any, actions: Any, xp: ModuleType = np) -> Any:
     """A batch of an algorithm's `actions` as members of `space`."""
+    return action_map(space, xp)(actions)
+
+
+def action_map(space: Any, xp: ModuleType = np) -> Callable[[Any], Any]:
+    """`to_env_action` with the bounds worked out once, for a loop."""
     if isinstance(space, spaces.Discrete):
-        return actions + space.start
-    low, high = space.low.astype(float), space.high.astype(float)
-    scaled = (low + high) / 2 + actions.reshape(-1, *space.shape) * ((high - low) / 2)
-    return xp.minimum(xp.maximum(scaled, low), high).astype(space.dtype if xp is np else np.float32)
+        return lambda actions: actions + space.start
+    low, high, dtype = space.low.astype(float), space.high.astype(float), space.dtype if xp is np else np.float32
+    middle, reach = (low + high) / 2, (high - low) / 2
+
+    def stretch(actions: Any) -> Any:
+        return xp.minimum(xp.maximum(middle + actions.reshape(-1, *low.shape) * reach, low), high).astype(dtype)
+
+    return stretch
 
 
 def from_env_action(space: Any, actions: Any, batch: tuple[int, ...] = ()) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
-LARGE = 2**14  # weights; to copy more than these out of the vector costs more than their own operations do
+# To copy more weights than these out of the vector costs more than their own operations do. Checkpoints depend on it.
+LARGE = 2**14
 
 
 class Weights(struct.PyTreeNode):

@@ -32,6 +32,7 @@ def curves_figure(title: str, curves: pd.DataFrame, styles: Styles) -> Figure:
         measure = rows["measure"].iloc[0]
         _label(axes, task, "Steps" if measure == "Return" else "Shots spent", measure)
         axes.set_xlim(0, rows["step"].max())
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     _share_scales(panels, curves["task"].unique(), "y")
     _legend(figure, curves["agent"].unique(), styles)

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
 from steersman.replay.priorities import SumTree
 
 __all__ = ["SumTree", "prioritized", "sequential", "uniform"]
+POSITION_BITS = 12  # the other 20 are random, so under 0.4% of positions tie with another and keep their order
 
 
 def uniform(key: PRNGKeyArray, size: ScalarLike, batch_size: int) -> Int[Array, " batch"]:
@@ -17,6 +18,15 @@ def uniform(key: PRNGKeyArray, size: ScalarLike, batch_size: int) -> Int[Array, 
 def sequential(start: ScalarLike, size: ScalarLike, batch_size: int) -> Int[Array, " batch"]:
     """Positions in order from `start`, wrapping round at `size`."""
     return (start + jnp.arange(batch_size)) % size
+
+
+def shuffled(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
+    """Each position below `size` once, in a random order."""
+    if size > 2**POSITION_BITS:
+        return jax.random.permutation(key, size)
+    # That sorts pairs, and twice. Random bits above each position need one plain sort, which is far faster on a CPU.
+    tagged = jax.random.bits(key, (size,), jnp.uint32) << POSITION_BITS | jnp.arange(size, dtype=jnp.uint32)
+    return (jnp.sort(tagged) % 2**POSITION_BITS).astype(jnp.int32)
 
 
 def prioritized(

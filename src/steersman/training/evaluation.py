@@ -45,13 +45,13 @@ def evaluate_task(session: Session, task: Task, episodes: int) -> Evaluation:
 
 def evaluate_env(session: Session, env: gymnasium.Env, episodes: int) -> Evaluation:
     log, first, last = EpisodeLog(copies=1), [], []
-    env = for_evaluation(env)
+    env, progress = for_evaluation(env), session.progress
     for seed in range(episodes):
         first.append(frame := session.frame(env.reset(seed=seed)[0]))
-        stack = np.zeros((1, *session.progress.stack.shape[1:]), frame.dtype)
+        stack = np.zeros((1, *progress.stack.shape[1:]), frame.dtype)
         for _ in range(LONGEST_EPISODE):
             stack = np.concatenate([stack[:, 1:], frame[None, None]], axis=1)
-            actions = np.asarray(exploit(session.learner, session.progress.policy, stack))
+            actions = np.asarray(exploit(session.learner, progress.policy, stack))
             if not np.isfinite(actions).all():
                 raise NonFiniteError("An action in evaluation is NaN or infinite: the agent has diverged.")
             answer = env.step(to_env_action(session.action_space, actions)[0])

@@ -49,6 +49,7 @@ class Session:
     ) -> None:
         keep_compiled_code()
         self.observation_space, self.action_space, self.copies = observation_space, action_space, copies
+        self._to_env_action = spaces.action_map(action_space)
         self.learner = jax.device_put(Learner(algorithm, np.uint32(seed)))  # type: ignore[arg-type]
         self.log, self.off_policy = EpisodeLog(copies), is_off_policy(algorithm)
         self.borrowed = 0  # the steps on the clock that a warm start brought, and that were not this agent's to spend
@@ -105,7 +106,7 @@ class Session:
         """The next action of each copy, in the environment's terms."""
         if not all_finite(actions := self._stepper.actions):
             raise non_finite("action", self.log.steps + 1)
-        return spaces.to_env_action(self.action_space, actions)
+        return self._to_env_action(actions)
 
     def observe(self, answers: Sequence[Answer], applied: np.ndarray | None = None) -> None:
         """Learns from each copy's answer to its action, or to the `applied` ones. Stores nothing if any is faulty.

@@ -49,6 +49,7 @@ class Stepper:
         self._no_numbers = np.zeros((len(frames), 3), np.float32)
         self._packings = tuple(map(packing_of, (learner, progress, (frames, self._no_numbers))))
         self._learner, self._own = self._packings[0].pack(jax.tree.leaves(learner)), self._packings[1]
+        self._unpacked: Progress | None = None
         self.progress = progress
         # In one call, choosing would page in the large scratch memory of an update on images every time.
         self._in_two = frames.dtype == np.uint8 and jax.default_backend() == "cpu"
@@ -64,7 +65,7 @@ class Stepper:
     @progress.setter
     def progress(self, progress: Progress) -> None:
         self._packed = self._own.pack(jax.tree.leaves(progress))
-        self._unpacked: Progress | None = None
+        self._unpacked = None
 
     @property
     def actions(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Choosing panels, placing them, and drawing the frames."""
 
 import contextlib
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from steersman.errors import UsageError, unknown
+from steersman.errors import UsageError, import_named, unknown
 from steersman.plots import canvas
 from steersman.video.beam import Correctors, Orbit, OrbitRMS, has_orbit
 from steersman.video.distribution import ReturnDistribution
@@ -98,10 +97,7 @@ def frames(film: Film, columns: list[list[Panel]], title: str, size: tuple[int, 
 
 def _panel(given: Any) -> Panel:
     if isinstance(given, str) and ":" in given:
-        try:
-            maker = pkgutil.resolve_name(given)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UsageError(f"Cannot find the panel {given}: {error}. Name it as module:attribute.") from None
+        maker = import_named("panel", given)
         try:
             given = maker() if callable(maker) else maker
         except TypeError as error:

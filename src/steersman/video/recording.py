@@ -50,7 +50,7 @@ def record(
     fps = checked("fps", fps, Annotated[Real, Field(ge=0.01, le=fastest)] | None)
     agent, source = (agent, agent._recipe.source) if isinstance(agent, Agent) else open_saved(Path(agent))
     if env is not None:
-        source = Source.of(env, host=agent._recipe.settings.on_host)
+        source = Source.of(env, host=agent._recipe.settings.on_host).for_run(agent._recipe.seed)
     if source is None:
         raise UsageError("This agent's environment has no name to make it again by. Say which one to play in.")
     agent._core.trainer.check_spaces(source)

@@ -142,7 +142,7 @@ def _epsilon_greedy(agent: Arguments) -> Options:
         return {}
     return {
         "epsilon_greedy": True,
-        "final_epsilon": agent["epsilon_train"],
+        "epsilon": agent["epsilon_train"],
         "epsilon_steps": agent["epsilon_decay_period"],
     }
 
