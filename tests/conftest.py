@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 from pathlib import Path
 from unittest import mock
 
@@ -10,6 +11,7 @@ from steersman.agents.registry import AGENTS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
 
 # Third parties' files, which are not in the repository: steering/linac4_rm.pcl, dopamine/gin and dopamine/baselines.
 if DATA := os.environ.get("STEERSMAN_TEST_DATA"):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import pytest
 
@@ -9,3 +12,9 @@ def test_compiled_code_tells_classes_with_equal_fields_apart(base):
     first, second = (type(name, (base,), {})() for name in ("First", "Second"))
     assert jax.tree.structure(first) != jax.tree.structure(second)
     assert jax.tree.structure(first) == jax.tree.structure(type(first)())
+
+
+@pytest.mark.heavy
+def test_dispatch_is_made_synchronous_before_a_task_starts_jax():
+    program = "import jax, steersman; steersman.make('awake'); print(jax.config.read('jax_cpu_enable_async_dispatch'))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -17,6 +17,7 @@ def options(race):
     if race.algorithm == "sac":
         return chosen | {"tau": given["tau"]}
     chosen |= {"update_every": given["every"], "target_period": given["target_period"], "epsilon": given["epsilon"]}
+    chosen |= {"num_envs": given["every"] if race.pure_jax else 1}  # as Rejax must
     return chosen | {"anneal_steps": given["epsilon_steps"], "epsilon_fraction": 1.0}
 
 

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 DQN = {"batch_size": 64, "learning_rate": 1e-3, "gamma": 0.99, "capacity": 10_000, "warmup": 1000, "every": 4}
-DQN |= {"target_period": 100, "epsilon": 0.05, "epsilon_steps": 5000}
+DQN |= {"target_period": 500, "epsilon": 0.05, "epsilon_steps": 5000}
 PPO = {"batch_size": 64, "learning_rate": 3e-4, "gamma": 0.99, "rollout": 2048, "epochs": 10}
 SAC = {"batch_size": 64, "learning_rate": 2e-3, "gamma": 0.98, "capacity": 10_000, "warmup": 100, "tau": 0.02}
 LARGE_SAC = SAC | {"batch_size": 256}
 
-# Shorter iterations and a shorter wait for the first update. Neither changes what a step costs.
+# Short iterations, which need short games, and a short wait for the first update. The return then says nothing.
 PONG = ["Runner.training_steps = 100", "Runner.max_steps_per_episode = 100", "JaxDQNAgent.min_replay_history = 160"]
 
 

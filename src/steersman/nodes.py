@@ -3,7 +3,12 @@
 import inspect
 from typing import Any
 
+import jax
 from flax import struct
+
+# Each step waits for its result at once, so handing it to another thread only costs time. JAX reads this before its
+# first computation, and every task and algorithm imports this module.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 class Node(struct.PyTreeNode):

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict
 from toys import LINE, SMALL, UNIT, Aim, Counter, assert_same_run, drawn, rows, small, weights
 
 import steersman
-from steersman import NonFiniteError, UsageError
+from steersman import NonFiniteError, UsageError, extend
 from steersman.envs.task import Outcome, Task
 from steersman.training import compiled_loop, stepper
 
@@ -237,3 +237,40 @@ def test_the_compiled_loop_never_copies_the_replay():
     large = re.findall(r"= \w+\[(?:4112|8227|257,16)\b\S* ([\w-]+)\(", code.as_text())
     assert "parameter" in large
     assert "copy" not in large
+
+
+class Still(extend.Algorithm):
+    needs: extend.Replay = extend.Replay(batch_size=2, replay_capacity=8)
+
+    def init(self, key, obs):
+        return {"count": 0}
+
+    def first_carry(self):
+        return 0.0
+
+    def act(self, state, key, obs, carry, clock):
+        return extend.Choice(jnp.zeros(1), carry)
+
+    def update(self, state, key, batch, clock):
+        return state, extend.Report(jnp.float32(0))
+
+
+@pytest.mark.parametrize("loop", ["host", "compiled"])
+@pytest.mark.parametrize(
+    ("method", "result", "message"),
+    [
+        ("act", extend.Choice(np.zeros(1), np.int32(1)), r"carry begins as float32\[1\] but becomes int32\[1\]"),
+        ("act", extend.Choice(np.zeros(1), np.zeros(2)), r"carry begins as float32\[1\] but becomes float32\[1, 2\]"),
+        ("update", ({"count": 0.5}, extend.Report(0.0)), r"state count begins as int32\[\] but becomes float32\[\]"),
+        ("update", ({}, extend.Report(0.0)), r"state count begins as int32\[\] but becomes nothing"),
+    ],
+)
+def test_an_algorithm_that_changes_the_form_of_what_it_keeps_is_refused(loop, method, result, message):
+    extend.register_agent("changing", type("Changing", (Still,), {method: lambda *_: result}))
+    with pytest.raises(UsageError, match=message):
+        steersman.Agent("changing", "Pendulum-v1", loop=loop).learn(1)
+
+
+def test_the_64_bit_mode_is_refused():
+    with jax.enable_x64(True), pytest.raises(UsageError, match="JAX_ENABLE_X64"):
+        small(Counter())

@@ -14,9 +14,7 @@ Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.ste
 LARGEST = float(np.finfo(np.float32).max)
 
 
-class Reading(NamedTuple):
-    """An answer that is in order."""
-
+class CheckedAnswer(NamedTuple):
     frame: np.ndarray
     reward: float
     terminated: bool
@@ -43,7 +41,7 @@ def checked_frame(space: Space, observation: Any, step: int) -> np.ndarray:
     return frame
 
 
-def read(space: Space, answer: Answer, step: int) -> Reading:
+def read(space: Space, answer: Answer, step: int) -> CheckedAnswer:
     if not isinstance(answer, tuple) or len(answer) != 5 or not isinstance(answer[4], (dict, Mapping)):
         raise UsageError(
             "The environment's step must return (observation, reward, terminated, truncated, info), "
@@ -55,7 +53,7 @@ def read(space: Space, answer: Answer, step: int) -> Reading:
         raise non_finite("reward", step)
     terminated, truncated = bool(_number("terminated", terminated)), bool(_number("truncated", truncated))
     reports = {name: _number(f"info[{name!r}]", info[name]) for name in REPORTS if info.get(name) is not None}
-    return Reading(frame, reward, terminated, terminated or truncated, reports)
+    return CheckedAnswer(frame, reward, terminated, terminated or truncated, reports)
 
 
 def life_lost(answer: Answer) -> bool:

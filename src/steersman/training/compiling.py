@@ -10,9 +10,6 @@ import jax
 import platformdirs
 from numpy._core._multiarray_umath import __cpu_features__  # what numpy.show_runtime() prints
 
-# Each step waits for its result at once, so handing it to another thread only costs time. JAX reads this at its start.
-jax.config.update("jax_cpu_enable_async_dispatch", False)
-
 
 def compiled(function: Callable[..., Any], static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Any:
     """`jax.jit` for code that runs often. Higher levels of optimisation only lengthen the compile."""

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, PRNGKeyArray, Scalar, Shaped
 from steersman.agents.algorithm import Algorithm, Choice
 from steersman.agents.epsilon_greedy import uniform
 from steersman.agents.scaling import Scalers
-from steersman.replay.feed import Clock, Step
+from steersman.replay.feed import Clock, Report, Step
+from steersman.training.trees import check_form
 
 INIT, ACT, TEACH, PREDICT, INSPECT = range(5)  # streams of random numbers
 
@@ -75,6 +76,7 @@ class Learner(struct.PyTreeNode):
         """Chooses the next actions. Choosing twice does no harm: only `observe` makes a choice count."""
         key, clock = self.key(ACT, progress.clock.steps), progress.clock
         choice = self.explore(progress.policy, key, progress.stack, progress.carry, clock)  # alg: act
+        check_form("The algorithm's carry", progress.carry, choice.carry)
         warming_up = self.algorithm.needs.warming_up(clock)
         if warming_up is not None:
             random = uniform(key, self.algorithm.actions, (len(progress.stack),))  # alg: warm-up
@@ -94,8 +96,13 @@ class Learner(struct.PyTreeNode):
         as_acted = functools.partial(self.prepare, scalers._replace(observations=progress.policy.scalers.observations))
         store = needs.add(progress.store, step, as_acted)  # alg: store
         key, prepare = self.key(TEACH, clock.steps), functools.partial(self.prepare, scalers)
-        store, state, loss = needs.teach(store, progress.policy.state, algorithm.update, prepare, key, clock)
+        store, state, loss = needs.teach(store, progress.policy.state, self.update, prepare, key, clock)
         return Progress(Policy(state, scalers), store, clock, stack, choice.carry, choice, loss)
+
+    def update(self, state: Any, key: PRNGKeyArray, batch: Any, clock: Clock) -> tuple[Any, Report]:
+        updated, report = self.algorithm.update(state, key, batch, clock)
+        check_form("The algorithm's state", state, updated)
+        return updated, report
 
     def explore(self, policy: Policy, key: PRNGKeyArray, stacks: Array, carry: Any, clock: Clock) -> Choice:
         keys = jax.random.split(key, len(stacks)) if len(stacks) > 1 else key[None]

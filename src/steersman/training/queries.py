@@ -78,8 +78,7 @@ class Query:
     def __init__(self, session: Session, observation: Any, state: Any, episode_start: Any = None) -> None:
         space = session.observation_space
         self._session, self._batch = session, spaces.batch_shape(space, observation)
-        with np.errstate(over="ignore"):
-            frames = spaces.to_frame(space, observation, np, self._batch)
+        frames = spaces.to_frame(space, observation, np, self._batch)
         if not np.isfinite(frames).all():
             raise NonFiniteError(f"The {spaces.non_finite_part(space, observation)} is NaN or infinite.")
         frames = frames if self._batch else frames[None]

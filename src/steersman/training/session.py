@@ -10,8 +10,9 @@ from gymnasium import Space
 
 from steersman.agents.algorithm import Algorithm
 from steersman.envs import spaces
+from steersman.errors import UsageError
 from steersman.replay.pieces import Pieces
-from steersman.training.answers import Answer, Reading, all_finite, checked_frame, life_lost, non_finite, read
+from steersman.training.answers import Answer, CheckedAnswer, all_finite, checked_frame, life_lost, non_finite, read
 from steersman.training.compiling import compiled, compiled_hastily, keep_compiled_code
 from steersman.training.episodes import EpisodeLog
 from steersman.training.informed import is_off_policy
@@ -47,6 +48,11 @@ class Session:
         action_space: Space,
         snapshot: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
+        if jax.config.values["jax_enable_x64"]:
+            raise UsageError(
+                "steersman computes in float32, but JAX's 64-bit mode is on. Unset JAX_ENABLE_X64 or jax_enable_x64, "
+                "and put your own 64-bit code under `with jax.enable_x64(True):`."
+            )
         keep_compiled_code()
         self.observation_space, self.action_space, self.copies = observation_space, action_space, copies
         self._to_env_action = spaces.action_map(action_space)
@@ -85,7 +91,7 @@ class Session:
     def frame(self, observation: Any) -> np.ndarray:
         return checked_frame(self.observation_space, observation, self.log.steps + 1)
 
-    def read(self, answer: Answer) -> Reading:
+    def read(self, answer: Answer) -> CheckedAnswer:
         return read(self.observation_space, answer, self.log.steps + 1)
 
     def take_seed(self, copy: int) -> int:

@@ -13,6 +13,7 @@ from steersman.training.compiling import compiled
 from steersman.training.learner import Learner, Progress
 from steersman.training.memory import LARGE_STORE, release_freed_memory, size_of
 from steersman.training.packing import Packed, Packing, packing_of
+from steersman.training.trees import check_form
 
 Numbers = Float[Array, "copies 3"]  # the reward, whether the episode terminated, and whether it ended
 Move = Callable[[Learner, Progress, Array, Numbers], Progress]
@@ -39,7 +40,9 @@ def packed_call(
     parts = jnp.split(words, np.cumsum([packing.size for packing in packings[:-1]]))
     packed = map(Packed, parts, (of_learner, of_progress, of_inputs))
     learner, progress, inputs = map(Packing.unpack, packings, packed)
-    return packings[1].pack(jax.tree.leaves(move(learner, progress, *inputs)), jnp)
+    moved = move(learner, progress, *inputs)
+    check_form("The agent's", progress, moved)  # or each later leaf would be read from the wrong words
+    return packings[1].pack(jax.tree.leaves(moved), jnp)
 
 
 class Stepper:

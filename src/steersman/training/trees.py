@@ -1,4 +1,4 @@
-"""Trees of arrays as the flat, named arrays that a checkpoint holds."""
+"""Trees of arrays as flat, named arrays: for a checkpoint to hold, or to compare two."""
 
 import functools
 from collections.abc import Mapping
@@ -48,6 +48,22 @@ def from_arrays(arrays: Mapping[str, Any], like: Any) -> Any:
         return _assemble(array) if isinstance(array, Pieces) else jnp.array(array)
 
     return jax.tree.map_with_path(leaf, like)
+
+
+def check_form(what: str, before: Any, after: Any) -> None:
+    """Refuses, as it is traced, an algorithm that changes the shape or the type of what it keeps."""
+
+    def forms(tree: Any) -> dict[str, str]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {_name(path): f"{jax.typeof(leaf).dtype}{list(jnp.shape(leaf))}" for path, leaf in leaves}
+
+    old, new = forms(before), forms(after)
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            raise UsageError(
+                f"{f'{what} {name}'.strip()} begins as {old.get(name, 'nothing')} but becomes "
+                f"{new.get(name, 'nothing')}. Give it its final shape and type from the start, such as 0.0 for 0."
+            )
 
 
 def _assemble(pieces: Pieces) -> jax.Array:
