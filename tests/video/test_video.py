@@ -256,10 +256,10 @@ def test_a_task_looks_as_its_namesake_does_at_the_same_observation(name, require
 
 @pytest.mark.heavy
 def test_a_saved_agent_is_filmed_with_its_policy_but_without_its_replay(tmp_path):
-    agent = small(Aim).learn(30)
+    agent = small(Aim, replay_capacity=50_000).learn(30)
     agent.save(tmp_path / "agent")
     opened, _ = open_saved(tmp_path / "agent")
-    assert (opened.steps, opened.options["replay_capacity"]) == (30, 2)
+    assert (opened.steps, opened.options["replay_capacity"]) == (30, 100)  # room for the longest n_step, and no more
     assert opened.predict([0.3], deterministic=True) == agent.predict([0.3], deterministic=True)
 
 
