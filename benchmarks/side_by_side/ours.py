@@ -1,4 +1,4 @@
-"""steersman, with its scaling of observations and rewards left on."""
+"""steersman, through its public interface."""
 
 import tempfile
 from pathlib import Path
@@ -6,19 +6,22 @@ from pathlib import Path
 import steersman
 from steersman import dopamine
 
+UNSCALED = {"observation_scaling": "none", "scale_rewards": False}  # as the peers learn
+
 
 def options(race):
     given = race.settings
     chosen = {name: given[name] for name in ("batch_size", "learning_rate", "gamma")}
     chosen |= {"hidden_sizes": (race.width, race.width), "loop": "compiled" if race.pure_jax else "host"}
     if race.algorithm == "ppo":
-        return chosen | {"rollout_steps": given["rollout"], "epochs": given["epochs"]}
+        return chosen | UNSCALED | {"rollout_steps": given["rollout"], "epochs": given["epochs"]}
     chosen |= {"replay_capacity": given["capacity"], "warmup_steps": given["warmup"]}
     if race.algorithm == "sac":
         return chosen | {"tau": given["tau"]}
     chosen |= {"update_every": given["every"], "target_period": given["target_period"], "epsilon": given["epsilon"]}
-    chosen |= {"num_envs": given["every"] if race.pure_jax else 1}  # as Rejax must
-    return chosen | {"anneal_steps": given["epsilon_steps"], "epsilon_fraction": 1.0}
+    if race.pure_jax:
+        chosen |= {"num_envs": given["every"], "loss": "squared"}  # as Rejax must
+    return chosen | UNSCALED | {"anneal_steps": given["epsilon_steps"], "epsilon_fraction": 1.0}
 
 
 def train_steersman(race, seed, lap):
