@@ -39,6 +39,12 @@ def differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def check_no_options(name: str, options: Any) -> None:
+    """For the `reset` of the environments that `make` gives."""
+    if options:
+        raise UsageError(f"{name} takes no options at reset, but got {options!r}. Pass them to make().")
+
+
 def import_named(kind: str, name: str) -> Any:
     """The user's own `kind` of thing that `name` stands for, as in "my_module:MyPanel"."""
     try:

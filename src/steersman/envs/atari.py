@@ -14,8 +14,7 @@ from gymnasium.utils import EzPickle
 from pydantic import Field
 
 from steersman.envs.joystick import event_of, joystick_space
-from steersman.envs.registry import check_no_options
-from steersman.errors import UsageError, import_extra, unknown
+from steersman.errors import UsageError, check_no_options, import_extra, unknown
 from steersman.options import NONZERO, Count, Share, Whole, checked, configure, option
 
 STICKINESS = 0.25

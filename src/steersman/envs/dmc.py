@@ -12,8 +12,7 @@ from gymnasium.spaces import Box
 from gymnasium.utils import EzPickle
 from pydantic import Field
 
-from steersman.envs.registry import check_no_options
-from steersman.errors import UsageError, import_extra, unknown
+from steersman.errors import UsageError, check_no_options, import_extra, unknown
 from steersman.options import Count, Whole, checked, configure, option
 
 PREFIX = "dmc/"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 
-from steersman.errors import UsageError, unknown
+from steersman.errors import unknown
 
 if TYPE_CHECKING:
     from steersman.envs.task import Task
@@ -98,12 +98,6 @@ def make(name: str | Path, /, **options: Any) -> gymnasium.Env:
     if options.get("render_mode") is None:  # Gymnasium's way to ask for no rendering
         options.pop("render_mode", None)
     return TaskEnv(configure(default_task(name), options, name).build(), name)
-
-
-def check_no_options(name: str, options: Any) -> None:
-    """For the `reset` of the environments that `make` gives."""
-    if options:
-        raise UsageError(f"{name} takes no options at reset, but got {options!r}. Pass them to make().")
 
 
 def register_with_gymnasium() -> None:

@@ -8,9 +8,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pydantic import Field
 
-from steersman.envs.registry import check_no_options
 from steersman.envs.task import Devices, Episode, Task, advance, begin
-from steersman.errors import UsageError
+from steersman.errors import UsageError, check_no_options
 from steersman.options import checked
 
 _begin = jax.jit(begin)
