@@ -35,7 +35,13 @@ LEARNERS = [
     for name, entry in AGENTS.items()
     if entry.source.startswith("steersman.agents.") and name not in (*LABS, *SETTINGS_OF_OTHERS)
 ]
-CASES = [(name, kind) for name in LEARNERS for kind in defaults(name).algorithm.handles]
+QUICK_ON_HOST = ("per-naf2", "dqn", "ppo")  # one of each family, since every case compiles anew
+CASES = [
+    pytest.param(name, kind, loop, marks=() if loop == "compiled" or name in QUICK_ON_HOST else pytest.mark.heavy)
+    for name in LEARNERS
+    for kind in defaults(name).algorithm.handles
+    for loop in ("compiled", "host")
+]
 
 
 def new(name, kind, **options):
@@ -44,8 +50,7 @@ def new(name, kind, **options):
     return steersman.Agent(name, Delayed(discrete=kind == "discrete"), **shared | OWN.get(name, {}) | options)
 
 
-@pytest.mark.parametrize("loop", ["compiled", "host"])
-@pytest.mark.parametrize(("name", "kind"), CASES)
+@pytest.mark.parametrize(("name", "kind", "loop"), CASES)
 def test_it_learns_and_resumes_exactly(name, kind, loop, tmp_path):
     steps = 4001 if kind == "continuous" and name in ("reinforce", "actor-critic", "a2c") else 1001
     agent = new(name, kind, loop=loop).learn(steps)  # to mid-episode and mid-rollout, after the ring has wrapped

@@ -156,6 +156,7 @@ def test_nested_observations_and_shifted_actions_train_and_load(tmp_path):
 
 
 @pytest.mark.parametrize("network", ["nature", pytest.param("impala", marks=pytest.mark.heavy)])
+@pytest.mark.heavy
 def test_an_agent_learns_from_stacked_pixels(network):
     options = {**DQN, "replay_capacity": 2000, "hidden_sizes": [32], "learning_rate": 1e-3, "gamma": 0.9, "n_step": 2}
     agent, env = steersman.Agent("dqn", "catch", network=network, frame_stack=2, **options), steersman.make("catch")
