@@ -18,7 +18,8 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def run(*command, cwd):
-    kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "STEERSMAN_DATA")}
+    dropped = ("PYTHONPATH", "STEERSMAN_DATA", "XLA_FLAGS")
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
     how = {"cwd": cwd, "env": kept, "stdout": subprocess.PIPE, "text": True, "timeout": 900}
     return subprocess.run(command, check=True, **how).stdout
 

@@ -29,6 +29,7 @@ def follow(name, checkout):
     blocks = re.findall(r"```(sh|python)\n(.*?)```", page, re.S)
     script = "".join(code if language == "sh" else f"python - <<'END'\n{code}END\n" for language, code in blocks)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment.pop("XLA_FLAGS", None)  # the reader compiles with the defaults
     how = {"cwd": checkout, "env": environment, "stdout": subprocess.PIPE, "text": True, "timeout": 900}
     return subprocess.run(["bash", "-ec", script], check=True, **how).stdout
 
