@@ -61,7 +61,11 @@ def test_a_task_that_is_named_again_still_has_the_seed_of_the_run(run):
     with mock.patch("steersman.video.record") as record:
         run("watch agent fel-drifting")
     assert record.call_args.kwargs["env"].settings()["run_seed"] == 3
-    with mock.patch("steersman.video.recording.simulator", side_effect=EOFError) as simulator, pytest.raises(EOFError):
+    with (
+        mock.patch("steersman.video.encoding.check_target"),  # it needs the video extra
+        mock.patch("steersman.video.recording.simulator", side_effect=EOFError) as simulator,
+        pytest.raises(EOFError),
+    ):
         steersman.video.record(agent, "film.gif", env="fel-drifting")
     assert simulator.call_args.args[0].settings()["run_seed"] == 3
 
