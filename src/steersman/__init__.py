@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from steersman.agent import Agent, load
 
 __all__ = ["Agent", "NonFiniteError", "UsageError", "load", "make"]
-PUBLIC_MODULES = ("agents", "beam", "dopamine", "export", "extend", "losses", "machine", "replay", "video")
+PUBLIC_MODULES = ("agents", "beam", "dopamine", "export", "extend", "losses", "machine", "replay", "search", "video")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,119 @@
+"""Fitting a surface to its shots. Each shot takes the warp, the sizes, the outliers and the stretch a little further."""
+
+import numpy as np
+
+from steersman.search.kernel import BOWL, FLOOR, JITTER, MISFIT, PARTS, SKEW, SLOPE, Frame
+from steersman.search.surface import Fit, Surface
+from steersman.search.warp import Warp, warps_for
+
+ROUNDS = 2  # of fitting the sizes, for each shot
+# The prior of each part's variance, over that of the readings, and the standard deviation of its logarithm.
+USUAL = np.array([1.0, 0.7, 1.6, 0.03, 1e-3, 1e-3, 1e-3, 0.01, 0.1, 0.01, 0.09, 1e-3])
+LEEWAY = np.array([1.0, 1.5, 1.5, 2.5, 2.5, 3.0, 3.0, 3.0, 2.0, 1.7, 1.7, 1.5])
+SHARED = 1.5 * ~np.isin(range(PARTS), [FLOOR, JITTER])  # the leeway that all but the noises have in common
+USUAL_JITTER = 0.03  # of the reading
+USUAL_WARP = 3.0  # the logarithm of the odds for it
+# The centre and the stretch are fitted to the same shots, so these floors keep up the doubt about them.
+LEAST_SLOPE, LEAST_SKEW = 10.0, 1.0  # of the curvature, for all knobs together
+OUTLYING = 8.0  # times its variance: a shot's squared miss from which it counts for less
+OWN, COUPLED, FEW_KNOBS = 0.25, 0.3, 6  # the prior of the stretch, on and off its diagonal
+OWN_TAIL = 0.5
+STRETCHING, MOST_STRETCHING = 0.25, 0.25  # the share of a Newton step that one shot takes, and its limit
+FIRST_LOAD = 0.25  # of the room under a limit: what a step is first thought to use up
+
+
+def blank_fit(shots: int, knobs: int) -> Fit:
+    column, parts = np.zeros(shots), np.zeros(PARTS)
+    return Fit(column, column, Warp(0.0, 0.0, 1.0), 1.0, parts, parts, np.zeros((knobs, knobs)))
+
+
+def fitted(frame: Frame, readings: np.ndarray, fit: Fit, limit: float | None = None) -> Surface:
+    """Goes on from `fit`. A reading with a `limit` is a load, and one without is the objective."""
+    (shots, knobs), peaked = frame.places.shape, limit is None
+    fit = fit._replace(spread=_spread(frame, readings, fit.expected, limit))
+    warps = warps_for(readings, fit.expected, peaked)[: None if shots > knobs + 2 else 1]
+    tried = [
+        Surface(frame, readings, fit._replace(warp=warp, sizes=_prior(fit, warp, readings) + fit.leanings), peaked)
+        for warp in warps
+    ]
+    # With the sizes' common factor integrated out, since they were fitted to only one of these.
+    odds = [-each.volume - (shots + 4) / 2 * np.log(each.surprise + 4) for each in tried]  # alg: warp
+    surface = tried[np.argmax(np.add(odds, USUAL_WARP * np.eye(len(odds))[0]))]  # alg: warp
+    for _ in range(ROUNDS):
+        surface = _improved(surface)
+    return _stretched(surface) if knobs > 1 and shots > 2 else surface
+
+
+def _spread(frame: Frame, readings: np.ndarray, expected: np.ndarray, limit: float | None) -> float:
+    """Few shots have little spread of their own, which must not pass for knowledge."""
+    (shots, knobs), top = frame.places.shape, abs(expected.max())
+    if limit is None:
+        unknown = 0.05 * top * (shots < 3)
+    else:
+        room = abs(limit - np.median(readings)) * np.clip(top, 0.3, 1)
+        unknown = FIRST_LOAD * frame.reach * room * min(1, (knobs + 1) / shots)
+    return float(max(np.std((readings + expected) / 2), unknown, 1e-6 * top, 1e-30))
+
+
+def _prior(fit: Fit, warp: Warp, readings: np.ndarray) -> np.ndarray:
+    usual = USUAL.copy()
+    usual[[SLOPE, SKEW]] /= len(fit.stretch) + 1
+    usual[JITTER] = min(USUAL_JITTER**2, usual[JITTER] * (fit.spread / max(abs(warp.top), 1e-30)) ** 2)
+    return np.log(usual) + WARPED * (SHARED > 0) * np.log(warp.slope(warp.anchors(readings, fit.expected))).mean()
+
+
+WARPED = 2.0
+
+
+def _improved(surface: Surface) -> Surface:
+    """A Newton step on the sizes, with the average information for a Hessian (Gilmour et al. 1995), and new outliers."""
+    fit, frame, weights, knobs = surface.fit, surface.frame, surface.weights, len(surface.frame.centre)
+    inverse, precision = surface.whitener.T @ surface.whitener, np.diag(LEEWAY**-2.0)
+    precision = np.linalg.inv(np.diag(LEEWAY**2) + np.outer(SHARED, SHARED))
+    shares = np.vstack([frame.parts @ weights, surface.noises * weights]) * surface.sizes[:, None]
+    allowed = np.append(np.tensordot(frame.parts, inverse), surface.noises @ inverse.diagonal()) * surface.sizes
+    used, whitened = shares @ weights, shares @ surface.whitener.T
+    information = (whitened @ whitened.T + np.diag(np.maximum(allowed, used))) / 4 + precision
+    step = np.linalg.solve(information, (used - allowed) / 2 - precision @ fit.leanings)  # alg: sizes
+    sizes = fit.sizes + np.clip(step, -1.5, 1.5)  # alg: sizes
+    if surface.peaked:
+        sizes[SLOPE] = max(sizes[SLOPE], np.logaddexp(sizes[BOWL], sizes[SKEW]) + np.log(LEAST_SLOPE / knobs))
+    sizes[SKEW] = max(sizes[SKEW], sizes[BOWL] + np.log(LEAST_SKEW / knobs))
+    expected = surface.reading(surface.heights - surface.noise * weights)
+    expected = np.clip(expected, surface.readings.min() - np.ptp(fit.expected), surface.readings.max())
+    doubts = _doubts(surface, inverse.diagonal())
+    return surface.refitted(sizes=sizes, leanings=fit.leanings + sizes - fit.sizes, expected=expected, doubts=doubts)
+
+
+def _doubts(surface: Surface, precisions: np.ndarray) -> np.ndarray:
+    """Of the shots that the others do not foresee. Two in a row on the same side are no outliers, but news."""
+    misses, variances = surface.weights / precisions, np.maximum(1 / precisions - surface.doubts, 1e-12)
+    excess = np.maximum(misses**2 - OUTLYING * variances, 0) * (len(misses) > 3)  # alg: outliers
+    sides = np.pad(np.sign(misses) * (excess > 0), 1)
+    alone = (sides[1:-1] != sides[:-2]) & (sides[1:-1] != sides[2:])  # alg: outliers
+    return np.sqrt(excess) * alone * surface.fit.spread / surface.slopes
+
+
+def _stretched(surface: Surface) -> Surface:
+    """A step up the posterior of the stretch, which leaves volumes as they are. It is taken only if it gains."""
+    frame, weights, (shots, knobs) = surface.frame, surface.weights, surface.frame.places.shape
+    leeway = np.full((knobs, knobs), (COUPLED * min(1, FEW_KNOBS / knobs)) ** 2 / knobs)
+    np.fill_diagonal(leeway, OWN**2 + OWN_TAIL * abs(frame.stretch.diagonal()))
+
+    def posterior(each: Surface) -> float:
+        return -each.volume - (each.surprise + np.sum(each.frame.stretch**2 / leeway)) / 2
+
+    def traceless(matrix: np.ndarray) -> np.ndarray:
+        return matrix - np.eye(knobs) * matrix.trace() / knobs
+
+    by_kernel = (np.outer(weights, weights) - surface.whitener.T @ surface.whitener) / 2
+    by_square = 3 * surface.sizes[MISFIT] * frame.squares**2 * by_kernel.diagonal() - surface.curvature * weights
+    gradient = traceless(frame.gradient(surface.sizes, by_kernel, by_square) - frame.stretch / leeway)  # alg: stretch
+    step = traceless(gradient / (1 / leeway + shots / knobs + 2))
+    step *= min(STRETCHING, MOST_STRETCHING / max(np.linalg.norm(step, 2), 1e-12))
+    for share in (1, 0.25):
+        moved = Frame(frame.shots, frame.centre, frame.stretch + share * step, frame.reach)  # alg: stretch
+        other = Surface(moved, surface.readings, surface.fit._replace(stretch=moved.stretch), surface.peaked)
+        if posterior(other) > posterior(surface):
+            return other
+    return surface
