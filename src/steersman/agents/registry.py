@@ -68,7 +68,9 @@ AGENTS: dict[str, AgentEntry] = {
     "svd": _controller("svd:SVD", "correctors", "Inverts a given or measured response matrix"),
     "micado": _controller("micado:Micado", "correctors", "Corrects with the few correctors that do the most"),
     "response": _controller("response:Response", "correctors", "Fits the response matrix while it steers"),
-    "cobyla": _controller("cobyla:COBYLA", "correctors", "SciPy's search, afresh in every episode"),
+    "cobyla": _controller("direct_search:COBYLA", "correctors", "SciPy's search by planes through the latest shots"),
+    "nelder-mead": _controller("direct_search:NelderMead", "correctors", "SciPy's search by a simplex"),
+    "bayes": _controller("bayes:Bayes", "planners", "Raises or lowers one noisy reading, within constraints"),
     "gp-mpc": _controller("gp_mpc:GPMPC", "planners", "Plans ahead in a Gaussian-process model"),
     "ae-dyna": _controller("ae_dyna:AEDyna", "planners", "Trains SAC inside an ensemble of models"),
     "apg": _controller("apg:APG", "apg", "Trains a policy by differentiating through a pure-JAX task"),
@@ -79,7 +81,7 @@ CLASSES = {
     **{"DQN": "dqn", "C51": "c51", "QRDQN": "qr-dqn", "IQN": "iqn", "Rainbow": "rainbow", "SoftMoE": "soft-moe"},
     **{"DER": "der", "OTRainbow": "otrainbow", "DrQ": "drq", "DrQEps": "drq-eps", "SPR": "spr"},
     **{"SVD": "svd", "Micado": "micado", "Response": "response", "COBYLA": "cobyla"},
-    **{"GPMPC": "gp-mpc", "AEDyna": "ae-dyna", "APG": "apg"},
+    **{"NelderMead": "nelder-mead", "Bayes": "bayes", "GPMPC": "gp-mpc", "AEDyna": "ae-dyna", "APG": "apg"},
 }
 
 

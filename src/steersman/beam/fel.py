@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
-from steersman.envs.task import Outcome, Task
+from steersman.envs.task import Devices, Outcome, Task, Tuning
 from steersman.options import Count, NonNegative, Share, Whole, option
 
 # Where the laser meets two screens, per unit of each mirror's setting.
@@ -28,6 +28,7 @@ POINTING = np.array(
 WIDTH, APERTURE = 0.04, 0.1
 TRIM = 1 / 12  # the change of a setting at a full action
 SOLVED = 0.95
+MIRRORS = ("M1X", "M1Y", "M2X", "M2Y")
 
 Settings = Float[Array, "4"]
 
@@ -46,6 +47,11 @@ class Fel(Task):
     @property
     def action_space(self) -> Box:
         return Box(-1, 1, (4,))
+
+    def devices(self) -> Devices:
+        names = (*MIRRORS, "intensity", *(f"change of {name}" for name in MIRRORS))[: self.observation_space.shape[0]]
+        readings = names, "", (1.0,) * len(names), (0.0,) * len(names)
+        return Devices(MIRRORS, "", (TRIM,) * 4, *readings, tuning=Tuning("", 1, -1.0, SOLVED - 1, (1.0,) * 4))
 
     def reset(self, key: PRNGKeyArray) -> tuple[Settings, Array]:
         start_key, noise_key = jax.random.split(key)

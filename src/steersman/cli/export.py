@@ -41,7 +41,7 @@ def export(
     difference = write(run, out, format, description and _with_limits(description))
     print(f"Wrote {out}. On random observations it differs from the agent by at most {difference:.1g}.")
     if description:
-        print(f"Its units, limits and reference orbit are those of {machine}.")
+        print(f"Its units, limits and references are those of {machine}.")
     elif run.recipe.devices:
         print("It has no limits, and the reference orbit of its training. For a machine's own, add --machine.")
 
@@ -49,5 +49,6 @@ def export(
 def _with_limits(description: Description) -> dict[str, Any]:
     """All in the machine's units, which need not be those of training."""
     knobs, monitors = description.knobs, description.readings
-    limits = {"low": knobs.low, "high": knobs.high, "max_step": knobs.max_step, "abort": monitors.abort}
-    return devices_of(description)._asdict() | {name: values.tolist() for name, values in limits.items()}
+    limits = {"low": knobs.low, "high": knobs.high, "max_step": knobs.max_step}
+    limits |= {} if description.aim else {"abort": monitors.abort}
+    return devices_of(description).recorded() | {name: values.tolist() for name, values in limits.items()}

@@ -13,8 +13,9 @@ from steersman.cli.display import show_table
 from steersman.cli.folders import unused_run_folder
 from steersman.cli.panel import Panel, noted, show_changes, warn_of_claims
 from steersman.envs.registry import FILE_PRESET
-from steersman.errors import UsageError
+from steersman.errors import UsageError, import_named
 from steersman.machine import MachineEnv, MachineError, Stopped
+from steersman.machine.generators import Driver
 from steersman.machine.link import described
 from steersman.machine.restoring import NOT_RESTORED
 
@@ -25,8 +26,15 @@ GOAL_MISSED = 3  # the exit status
 
 
 def tune(
-    file: Annotated[Path, Argument(metavar="MACHINE.toml", help="The knobs, limits, readings and goal.")],
-    agent: Annotated[str | None, Option(help="A new agent that learns on the machine, such as response.")] = None,
+    file: Annotated[
+        Path, Argument(metavar="MACHINE.toml", help="The knobs and their limits, and an orbit or an objective.")
+    ],
+    agent: Annotated[
+        str | None, Option(help="A new agent that learns on the machine, such as response or bayes.")
+    ] = None,
+    generator: Annotated[
+        str | None, Option(metavar="MODULE:CLASS", help="A generator of gest-api instead, such as one of Xopt's.")
+    ] = None,
     policy: Annotated[Path | None, Option(help="A trained agent or its run folder; frozen unless --learn.")] = None,
     out: Annotated[Path | None, Option(help="A new folder for the records.", show_default="one under runs/")] = None,
     confirm: Annotated[bool, Option("--confirm", help="Write, but ask before each step.")] = False,
@@ -42,11 +50,14 @@ def tune(
     config: Annotated[Path | None, Option(help="A TOML file of the agent's options.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="K=V", help="An option of the agent.")] = None,
 ) -> None:
-    """Steer a live machine. Without --confirm or --write, only read it and print the first change."""
+    """Steer or tune a live machine. Without --confirm or --write, only read it and print the first change."""
     options, env_options, run = gather(config, assignments)
-    learns = learn or agent is not None
+    learns = learn or policy is None
     mistakes = {
-        "Give either --agent or --policy.": (agent is None) == (policy is None),
+        "Give either --agent or --policy, or else --generator.": [agent, policy, generator].count(None) != 2,
+        "A --generator takes only its own options, by --set or --config. Leave the others out.": (
+            generator and (learn or missteer or warm_start or preset or seed is not None)
+        ),
         "--confirm and --write exclude each other. Give one.": confirm and write,
         "A new --agent always learns. Leave --learn out.": learn and agent,
         "A --policy has its settings already. Leave --preset out.": policy and preset,
@@ -72,12 +83,17 @@ def tune(
         on_shot=panel.show_shot,
     )
     panel.description = env.description
-    tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
+    if generator:
+        tuner: Tuner | Driver = Driver(env, _generator(env, generator, options))
+    else:
+        tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
     if not (write or confirm):
         _dry_run(env, tuner, panel)
         return
-    print(f"Compiling. The initial settings and the log go to {out}.", flush=True)
-    tuner.rehearse()
+    print(f"{'' if generator else 'Compiling. '}The initial settings and the log go to {out}.", flush=True)
+    own = None if isinstance(tuner, Driver) else tuner
+    if own:
+        own.rehearse()
     warnings.filterwarnings("ignore", NOT_RESTORED)  # it is printed below
     try:
         _tune(env, tuner, panel, out, missteer, seed or 0, confirm)
@@ -87,12 +103,15 @@ def tune(
         raise
     result = env.result
     assert result
-    panel.conclude(out, result, tuner.has_rough_matrix, tuner.imagines)
-    if not result.reached:
+    panel.conclude(out, result, bool(own and own.has_rough_matrix), bool(own and own.imagines))
+    aim = env.description.aim
+    if not (result.reached or (aim and aim.goal is None and result.gain)):
         raise SystemExit(1 if result.state == "unrestored" else GOAL_MISSED)
 
 
-def _tune(env: MachineEnv, tuner: "Tuner", panel: Panel, out: Path, missteer: bool, seed: int, asks: bool) -> None:
+def _tune(
+    env: MachineEnv, tuner: "Tuner | Driver", panel: Panel, out: Path, missteer: bool, seed: int, asks: bool
+) -> None:
     try:
         with contextlib.suppress(Stopped), panel, env:
             with contextlib.suppress(Stopped):
@@ -105,21 +124,33 @@ def _tune(env: MachineEnv, tuner: "Tuner", panel: Panel, out: Path, missteer: bo
             show_table("Found on the way", rows)
         raise
     finally:
-        if env.result:
+        if env.result and not isinstance(tuner, Driver):
             tuner.save(out, env.result.masked)
 
 
-def _dry_run(env: MachineEnv, tuner: "Tuner", panel: Panel) -> None:
+def _dry_run(env: MachineEnv, tuner: "Tuner | Driver", panel: Panel) -> None:
     warn_of_claims(env.description)
     with env:
         action = tuner.look(env)
-        panel.show_orbit()
+        panel.show_beam()
         if action is not None:
             show_changes("Proposed change", env.preview(action), env.description.knobs)
     if env.result and (rows := noted(env.result)):
         show_table("Found on the way", rows)
-    goal = "The orbit meets the goal already. " if action is None else ""
+    goal = f"The {'objective' if env.description.aim else 'orbit'} meets the goal already. " if action is None else ""
     print(f"{goal}This was a dry run: nothing was written. To tune, add --confirm or --write.")
+
+
+def _generator(env: MachineEnv, name: str, options: dict[str, Any]) -> Any:
+    """One that takes no constraints or context is made without them, and still cannot pass a limit."""
+    kind, vocs = import_named("generator", name), env.vocs
+    knobs = {name: vocs.variables[name] for name in env.description.knobs.names}
+    for offered in (vocs, type(vocs)(variables=knobs, objectives=vocs.objectives)):
+        try:
+            return kind(vocs=offered, **options)
+        except Exception as error:  # gest-api asks for a ValueError, but Xopt has errors of its own
+            refusal = described(error)
+    raise UsageError(f"Cannot make the generator {name}: {refusal}")
 
 
 def _tuner(

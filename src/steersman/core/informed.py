@@ -34,6 +34,10 @@ class Informed(Algorithm):
         """`state`, having seen the first observation of an episode."""
         return state
 
+    def as_prior(self, state: Any) -> Any:
+        """`state`, once all that it has seen is of another run, on a machine that may differ."""
+        return state
+
     @property
     def off_policy(self) -> bool:
         return True

@@ -176,7 +176,7 @@ class Source:
         if isinstance(core := self.env.unwrapped, ControlEnv):
             return "dmc-pixels" if core.preprocessing.pixels else None
         if self._is_beamline or (self.task is None and self.name not in TASKS and self.devices):
-            return FILE_PRESET
+            return TASKS["fel"].preset if self.devices and self.devices.tuning else FILE_PRESET
         return TASKS[self.name].preset if self.name in TASKS else None
 
     @property
@@ -206,10 +206,11 @@ class Source:
         if isinstance(machine := self.env.unwrapped, Discerning):
             machine.expect(manner)
 
-    def listen_to(self, run: Any) -> None:
-        """A machine's guard asks the run that steers it which monitors it distrusts."""
-        if self.devices and hasattr(machine := self.env.unwrapped, "listen_to"):
+    def listen_to(self, run: Any) -> bool:
+        """A machine's guard asks the run that steers it what it has found. False if this is no machine."""
+        if listens := bool(self.devices) and hasattr(machine := self.env.unwrapped, "listen_to"):
             machine.listen_to(run)
+        return listens
 
     def settings(self) -> dict[str, Any]:
         """The options, with a task's defaults filled in once it has been made."""

@@ -25,12 +25,29 @@ class Outcome(NamedTuple):
     info: dict[str, ArrayLike] = {}  # noqa: RUF012 (never changed in place)
 
 
+class Tuning(NamedTuple):
+    """What the numbers mean where one reading is raised or lowered. The reward is sign · objective + offset.
+
+    The observation has each knob's setting as a share of its range, the margins of so many `constraints` and then of
+    the `losses`, which are under 0 past a limit, and the `context`. Whatever follows those is left unsaid.
+    """
+
+    objective: str  # "" if it has no name
+    sign: int
+    offset: float
+    goal: float | None  # as a reward
+    strides: tuple[float, ...]  # for each knob, the largest action that one shot may take
+    constraints: int = 0
+    losses: int = 0
+    context: int = 0
+
+
 class Devices(NamedTuple):
     """What a policy's numbers mean on a machine.
 
     An action a moves knob j by a·step[j]. Observation i is (reading i − reference[i])·reading_scale[i].
     A unit or the plane is "" where it is unknown. `rf` names the knob that is a ring's RF frequency, if one is: its
-    unit is Hz, whatever `knob_unit` is.
+    unit is Hz, whatever `knob_unit` is. With a `tuning`, the readings begin with the knobs' own settings.
     """
 
     knobs: tuple[str, ...]
@@ -42,6 +59,12 @@ class Devices(NamedTuple):
     reference: tuple[float, ...]
     plane: str = ""
     rf: str = ""
+    tuning: Tuning | None = None
+
+    def recorded(self) -> dict[str, Any]:
+        record = self._asdict()
+        tuning = record.pop("tuning")
+        return record | {"tuning": tuning._asdict()} if tuning else record
 
 
 class Task(Node):

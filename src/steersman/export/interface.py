@@ -19,7 +19,7 @@ def interface_of(run: Run, machine: Mapping[str, Any] | None) -> dict[str, Any]:
     recipe, space = run.recipe, run.recipe.observation_space
     stack = run.learner.algorithm.needs.frame_stack
     frame = space.shape if isinstance(space, spaces.Box) else blank_frame(space).shape
-    devices = machine or (recipe.devices and recipe.devices._asdict())
+    devices = machine or (recipe.devices and recipe.devices.recorded())
     shape = [stack, *frame] if stack > 1 else frame
     masks = {"action_mask": run.action_map.mask_size, "frame_shape": frame} if run.policy.learnt_with_masks else {}
     interface = {

@@ -2,8 +2,9 @@
 
 from steersman.machine.environment import MachineEnv
 from steersman.machine.errors import MachineError, Stopped
+from steersman.machine.generators import optimize
 from steersman.machine.link import Machine, Reading
 from steersman.machine.measuring import Measured, measure
 from steersman.machine.restoring import restore
 
-__all__ = ["Machine", "MachineEnv", "MachineError", "Measured", "Reading", "Stopped", "measure", "restore"]
+__all__ = ["Machine", "MachineEnv", "MachineError", "Measured", "Reading", "Stopped", "measure", "optimize", "restore"]

@@ -13,12 +13,15 @@ from steersman.beam.monitor_values import read_monitor_values
 from steersman.beam.optics import Plane
 from steersman.errors import UsageError, unknown
 from steersman.files import read_toml
+from steersman.machine.aim import TITLES, Aim, read_aim
 from steersman.machine.objective import FlatOrbit, Objective
 from steersman.machine.tables import Name, Table
 from steersman.options import Count, NonNegative, Positive, Real, Whole, checked
 
 Changes = dict[str, tuple[float, float]]  # each knob's setting now, and the one proposed
 PRESENT = "present"  # as a reference
+FAR = 1e30  # an abort limit that no reading comes near
+ONLY_FOR_STEERING = {"goal", "weight", "maskable", "upstream", "plane"}  # of [readings]
 KEYS = {
     "knobs": {
         "names": "the knobs, in the order of the action",
@@ -119,6 +122,7 @@ class Readings(Group):
     coarse: np.ndarray
     upstream: np.ndarray
     maskable: int  # how many a run may leave out
+    signals: int = 0  # so many of the last are no monitors, but channels of an objective or its constraints
 
     def observation(self, readings: np.ndarray) -> np.ndarray:
         return (readings - self.reference) * self.weight
@@ -148,10 +152,22 @@ class Description(NamedTuple):
     shots: Pace
     charge: Charge | None
     losses: Mapping[str, float]
+    aim: Aim | None  # if there is one, the monitors only stand guard, and there may be none
 
     @property
     def awaits_reference(self) -> bool:
-        return self.contents["readings"]["reference"] == PRESENT
+        return self.contents.get("readings", {}).get("reference") == PRESENT
+
+    @property
+    def watched(self) -> "Description":
+        """With the channels of its aim as further monitors, so that a shot waits for them and checks them alike."""
+        if self.aim is None:
+            return self
+        old, channels = self.readings, self.aim.channels
+        added = {"reference": 0.0, "abort": FAR, "coarse": True, "upstream": False}
+        joined: Any = {key: np.append(getattr(old, key), [value] * len(channels)) for key, value in added.items()}
+        joined |= {"names": old.names + channels, "channels": old.channels + channels, "weight": 1 / joined["abort"]}
+        return self._replace(readings=dataclasses.replace(old, signals=len(channels), **joined))
 
     @property
     def objective(self) -> Objective:
@@ -162,14 +178,17 @@ def read_description(path: Path) -> Description:
     contents = read_toml(path)
     try:
         for title in contents:
-            if title not in (titles := (*KEYS, "losses", "machine")):
+            if title not in (titles := (*KEYS, *TITLES, "losses", "machine")):
                 raise unknown("table", title, titles)
         knobs, readings, shots, charge = (Table(title, contents.get(title, {}), KEYS[title]) for title in KEYS)
         losses = checked("[losses]", contents.get("losses", {}), dict[Name, Real], ', as in "BLM.1" = 5.0')
         gate = _charge(charge) if "charge" in contents else None
-        parts = _knobs(knobs), _readings(readings, path.parent), _pace(shots)
-        found = Description(path.resolve(), contents, *parts, gate, losses)
-        in_a_file = isinstance(contents["readings"]["reference"], str) and not found.awaits_reference
+        aim = read_aim(contents, losses, path.resolve().parent)
+        moved = _knobs(knobs)
+        monitors = _sentries(contents, path.parent) if aim else _readings(readings, path.parent)
+        found = Description(path.resolve(), contents, moved, monitors, _pace(shots, aim), gate, losses, aim)
+        _check_aim(found)
+        in_a_file = isinstance(contents.get("readings", {}).get("reference"), str) and not found.awaits_reference
         return with_reference(found, found.readings.reference) if in_a_file else found
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
@@ -228,6 +247,28 @@ def _readings(table: Table, folder: Path) -> Readings:
     )
 
 
+def _sentries(contents: Mapping[str, Any], folder: Path) -> Readings:
+    """The monitors beside an objective, which only hold the orbit to its abort limit."""
+    if "readings" not in contents:
+        none, flags = np.zeros(0), np.zeros(0, bool)
+        return Readings((), "", (), "", none, none, none, 1 / FAR, flags, flags, 0)
+    for key in sorted(contents["readings"].keys() & ONLY_FOR_STEERING):
+        raise UsageError(f"Beside an [objective], [readings] only holds the orbit within abort. Leave its {key} out.")
+    monitors = _readings(Table("readings", contents["readings"] | {"goal": 1, "maskable": 0}, KEYS["readings"]), folder)
+    return dataclasses.replace(monitors, goal=1 / FAR)
+
+
+def _check_aim(description: Description) -> None:
+    if (aim := description.aim) is None:
+        return
+    knobs, gate = description.knobs, description.charge
+    for channel in {*aim.channels, *aim.context} & {*knobs.names, *knobs.channels, *knobs.readbacks}:
+        raise UsageError(f"{channel} belongs to a knob, so it is no reading. Limit a knob with low and high.")
+    for bound in aim.constraints:
+        if gate and bound.channel == gate.channel and bound.side > 0 and bound.limit <= gate.minimum:
+            raise UsageError(f"The constraint {bound} contradicts [charge], which sees no beam under {gate.minimum:g}.")
+
+
 def _reference(table: Table, used: tuple[str, ...], unit: str, folder: Path) -> np.ndarray:
     if not isinstance(given := table.one("reference", Any), str):
         return table.each("reference", Real, used)
@@ -242,10 +283,11 @@ def _reference(table: Table, used: tuple[str, ...], unit: str, folder: Path) -> 
     return np.array([checked(f"{name} in {path}", by_name[name], Real) for name in used])
 
 
-def _pace(table: Table) -> Pace:
+def _pace(table: Table, aim: Aim | None) -> Pace:
+    budget = table.one("budget", Count)
     waits = table.one("settle", NonNegative), table.one("timeout", Positive, 10.0)
-    counts = table.one("average", Count, 1), table.one("retries", Whole, 3), table.one("horizon", Count, 40)
-    return Pace(table.one("budget", Count), *waits, *counts)
+    counts = table.one("average", Count, 1), table.one("retries", Whole, 3)
+    return Pace(budget, *waits, *counts, table.one("horizon", Count, budget if aim else 40))
 
 
 def _charge(table: Table) -> Charge:

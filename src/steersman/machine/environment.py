@@ -1,9 +1,8 @@
 """A machine as a Gymnasium environment."""
 
 import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
@@ -15,18 +14,20 @@ from pydantic import StrictBool
 from steersman.errors import UsageError
 from steersman.files import csv_cell
 from steersman.machine.description import Changes, read_description
-from steersman.machine.evidence import Measurement
-from steersman.machine.fitting import check_devices, check_log, devices_of
+from steersman.machine.fitting import check_devices, check_log, devices_of, observation_space_of
 from steersman.machine.folder import SHOTS, Folder, now
+from steersman.machine.job import Informant
 from steersman.machine.link import Machine
 from steersman.machine.present import at_present_orbit
 from steersman.machine.roster import Roster
 from steersman.machine.shift import Confirm, Result, Shift
 from steersman.machine.shots import Shot
 from steersman.machine.systems import check_system
-from steersman.options import Count, checked
+from steersman.options import Count, Real, checked
 
 if TYPE_CHECKING:
+    from gest_api.vocs import VOCS
+
     from steersman.agent import Agent
     from steersman.envs.source import Manner
     from steersman.envs.task import Devices
@@ -40,7 +41,7 @@ class MachineEnv(gymnasium.Env):
     of a restore needs True from `confirm(why, changes)`. `missteer` lets `reset` move the knobs at random. `shots`
     lowers the file's budget. `machine` stands in for its [machine] table. `on_shot` gets each row of the log.
 
-    A block that ends normally leaves the machine at the best settings seen; any exception restores the initial ones.
+    A block that ends normally leaves the machine at the best settings; any exception restores the initial ones.
     """
 
     metadata = {"replayable": False, "render_modes": []}  # noqa: RUF012 (Gymnasium's convention)
@@ -79,20 +80,25 @@ class MachineEnv(gymnasium.Env):
         self.description, self._roster = description._replace(shots=pace._replace(budget=budget)), Roster(description)
         if description.awaits_reference:  # now, since an agent keeps the reference that it was made with
             self.description = at_present_orbit(self.description, machine, self._roster)
-        self.observation_space = Box(-np.inf, np.inf, (len(description.readings.names),))
+        if description.aim:
+            self._roster = Roster(self.description.watched)
+        self.observation_space = observation_space_of(description)
         self.action_space = Box(-1, 1, (len(knobs.names),))
         self._block: contextlib.AbstractContextManager[None] | None = None
         self._shift: Shift | None = None
         self._episode, self._steps, self._over = 0, 0, True
         self._manner: Manner | None = None  # of an agent that has not told it
         self._run: Run | None = None  # of the agent that steers
+        self._trusted: np.ndarray | None = None
         self._move: dict[str, np.ndarray] = {}
 
     def __enter__(self) -> Self:
         if self._shift:
             raise UsageError("A MachineEnv serves one with block. Make a new one.")
         folder = self._folder if self._writes else None
-        shift = Shift(self.description, folder, self._confirm, self._roster, self._findings)
+        shift = Shift(
+            self.description, folder, self._confirm, self._roster, Informant(self._findings, self._trusted_settings)
+        )
         block = shift.opened(self._machine, self._log)
         block.__enter__()
         self._shift, self._block = shift, block
@@ -112,9 +118,16 @@ class MachineEnv(gymnasium.Env):
         return devices_of(self.description)
 
     @property
+    def vocs(self) -> "VOCS":
+        """The knobs, the objective and its constraints, for a generator of gest-api."""
+        from steersman.machine.generators import vocs_of
+
+        return vocs_of(self.description)
+
+    @property
     def shots_left(self) -> int:
         """What the budget still allows. Enough is kept back to watch the way to the best settings at the end."""
-        return self._left_after(self._shift.pilot.here if self._shift else None)
+        return self._left()
 
     @property
     def result(self) -> Result | None:
@@ -133,39 +146,45 @@ class MachineEnv(gymnasium.Env):
         super().reset(seed=seed)
         with self._working() as shift:
             self._episode, self._steps, self._over = self._episode + 1, 0, True
-            if self._missteer and self._writes and shift.pilot.here:
-                reach = self.description.knobs.missteer
-                shift.pilot.go_near_best(self.np_random.uniform(-reach, reach), "missteer", "reset")
-                shift.wrong_way.begin()
-            else:
-                shift.pilot.measure("reset", kept=shift.pilot.reserve(shift.pilot.here))
-            answer = self._observed(shift)
+            reach = self.description.knobs.missteer
+            astray = self._missteer and self._writes and shift.pilot.here
+            answer = shift.job.begin(self.np_random.uniform(-reach, reach) if astray else None)
             self._over = False
             return answer
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Moves each knob by action · step, as far as the limits and the beam allow, and measures."""
-        if not self._writes:
+        if not self._writes and (self.description.aim is None or np.any(action)):
             raise UsageError("This machine is open for reading only. To move it, give write=True or confirm=, and out.")
         if self._over and self._block and not self.outcome:
             raise UsageError("No episode is under way. Call reset() before step().")
         with self._working() as shift:
-            pilot, knobs, before = shift.pilot, self.description.knobs, shift.pilot.evidence.now
-            after = self._stepped(shift, self._wanted(shift, action))
-            applied = np.clip((after.settings - before.settings) / knobs.step, -1, 1)
-            observation, info = self._observed(shift)
-            now, solved = pilot.evidence.now, info["is_success"]
-            truncated = self._cut_short(solved, now) or (
-                not solved and knobs.steps_between(after.settings, now.settings) > 0
-            )
-            self._over, info["applied_action"] = solved or truncated, applied.astype(np.float32)
-            return observation, now.score.reward, solved, truncated, info
+            wanted, knobs = self._wanted(shift, action), self.description.knobs
+
+            def written(move: np.ndarray) -> None:
+                self._steps, self._over = self._steps + 1, True
+                self._move = {"requested": wanted, "action": np.clip(move / knobs.step, -1, 1)}
+
+            turn = shift.job.step(wanted, self._manner, written)
+            solved = turn.info["is_success"]
+            truncated = not solved and (turn.cut or self._is_spent())
+            self._over, applied = solved or truncated, np.clip(turn.move / knobs.step, -1, 1).astype(np.float32)
+            return turn.observation, turn.reward, solved, truncated, turn.info | {"applied_action": applied}
 
     def preview(self, action: Any) -> Changes:
         """Each knob's setting now, and after `step(action)`. Nothing is read or written."""
         shift = self._open_shift()
-        target, _ = shift.pilot.allowed(self._wanted(shift, action), self._manner)
+        target = shift.job.allowed(self._wanted(shift, action), self._manner)
         return self.description.knobs.changes(shift.guard.settings, target)
+
+    def trust(self, settings: Mapping[str, float]) -> None:
+        """Tells the guard at which settings, by knob, the agent would leave an objective. `bayes` does this itself."""
+        knobs = self.description.knobs
+        if self.description.aim is None:
+            raise UsageError("An orbit is left at the best settings that were measured. trust is for an [objective].")
+        if (given := checked("settings", dict(settings), dict[str, Real])).keys() != set(knobs.names):
+            raise UsageError(f"trust needs a setting for each of {', '.join(knobs.names)}, but got {settings!r}.")
+        self._trusted = np.array([given[name] for name in knobs.names])
 
     def expect(self, manner: "Manner") -> None:
         """Tells the guard what kind of agent steers from now on. steersman's own agents do this themselves."""
@@ -173,6 +192,8 @@ class MachineEnv(gymnasium.Env):
 
     def distrust(self, monitors: Any) -> None:
         """Tells the guard which monitors the agent leaves out, by a flag for each. Ours do this themselves."""
+        if self.description.aim:
+            raise UsageError("Beside an [objective], the guard leaves no monitor out. List a broken one under masked.")
         flags, shape = np.array(monitors), self.observation_space.shape
         if flags.dtype != bool or flags.shape != shape:
             raise UsageError(f"distrust needs True or False for each monitor, in shape {shape}, but got {monitors!r}.")
@@ -206,7 +227,7 @@ class MachineEnv(gymnasium.Env):
                 from steersman.run.findings import distrusted  # which imports JAX
 
                 self.distrust(distrusted(self._run))
-            shift.pilot.shots.check_left(shift.pilot.reserve(shift.pilot.here) + self.description.shots.average)
+            shift.pilot.shots.check_left(shift.job.reserve() + self.description.shots.average)
             yield shift
 
     def _findings(self) -> list[str]:
@@ -215,6 +236,14 @@ class MachineEnv(gymnasium.Env):
         from steersman.run.findings import findings
 
         return findings(self._run)
+
+    def _trusted_settings(self) -> np.ndarray | None:
+        if self._run is None or self._trusted is not None:
+            return self._trusted
+        from steersman.run.findings import trusted_settings
+
+        shares, knobs = trusted_settings(self._run), self.description.knobs
+        return None if shares is None else knobs.low + shares * (knobs.high - knobs.low)
 
     def _wanted(self, shift: Shift, action: Any) -> np.ndarray:
         try:
@@ -226,65 +255,30 @@ class MachineEnv(gymnasium.Env):
         with np.errstate(over="ignore"):
             return shift.guard.settings + values.astype(float) * self.description.knobs.step
 
-    def _stepped(self, shift: Shift, wanted: np.ndarray) -> Measurement:
-        pilot, knobs, steady = shift.pilot, self.description.knobs, self._manner == "steady"
-        before, (target, held) = pilot.evidence.now, pilot.allowed(wanted, self._manner)
-        pilot.check_seen(target)
-        spare = self.shots_left > 2 * self.description.shots.average
-        if steady and spare and not held and (detour := shift.roll_call.detour(target)) is not None:
-            pilot.write(detour, "check")
-            pilot.measure("check", 1)
-            target, held = pilot.allowed(target, self._manner)
-        start = shift.guard.settings
-        pilot.write(target, "step")
-        self._steps, self._over = self._steps + 1, True
-        self._move = {"requested": wanted, "action": np.clip((shift.guard.settings - start) / knobs.step, -1, 1)}
-        after = pilot.measure("step", kept=pilot.reserve(before) - 1)
-        if steady or self._manner is None:
-            shift.wrong_way.check(before, wanted - before.settings, held, steady)
-        if self._manner:
-            shift.roll_call.check_on_the_way(steady)
-        return after
-
-    def _observed(self, shift: Shift) -> tuple[np.ndarray, dict[str, Any]]:
-        shift.roll_call.check_goal()
-        now = shift.pilot.evidence.now
-        info: dict[str, Any] = {"rms": now.cost, "is_success": shift.roll_call.vouches_for(now)}
-        knobs = self.description.knobs
-        bounds = np.clip((np.array([knobs.low, knobs.high]) - now.settings) / knobs.step, [[-1], [0]], [[0], [1]])
-        info |= {"action_bounds": bounds.astype(np.float32), "masked_readings": self._roster.masked.copy()}
-        return self.description.readings.observation(now.readings).astype(np.float32), info
-
-    def _left_after(self, measurement: Measurement | None) -> int:
+    def _left(self, reserve: int | None = None) -> int:
         if self._shift is None:
             return self.description.shots.budget - self.description.shots.average
-        return max(0, self._shift.pilot.shots.left - self._shift.pilot.reserve(measurement))
+        return max(0, self._shift.pilot.shots.left - (self._shift.job.reserve() if reserve is None else reserve))
 
-    def _cut_short(self, solved: bool, measurement: Measurement) -> bool:
+    def _is_spent(self, reserve: int | None = None) -> bool:
+        """Whether the episode has had its steps, or the run its shots."""
         pace = self.description.shots
-        return not solved and (self._steps >= pace.horizon or self._left_after(measurement) < pace.average)
+        return self._steps >= pace.horizon or self._left(reserve) < pace.average
 
     def _log(self, why: str, shot: Shot) -> None:
         """Writes the row of a shot. A step's move goes into the first row after it."""
         assert self._shift
-        guard, pilot, move, self._move = self._shift.guard, self._shift.pilot, self._move, {}
-        knobs, monitors = self.description.knobs, self.description.readings
-        valid, blank = not shot.problem, np.full(len(knobs.names), math.nan)
-        readings = np.where(self._roster.masked | (not valid), math.nan, shot.readings)
-        observation, (rms, reward, solved) = monitors.observation(readings), pilot.evidence.objective(readings)
-        stepped = valid and why == "step"
-        cut = stepped and self._cut_short(solved, pilot.evidence.next(guard.settings, readings, shot.losses))
-        row = {"shot": pilot.shots.taken, "time": now(), "episode": self._episode, "why": why}
-        row |= {"valid": int(valid), "problem": shot.problem, "charge": float(shot.charge)}
-        row |= {"rms": rms, "reward": reward}
-        row |= {"terminated": int(stepped and solved), "truncated": int(cut)}
-        for kind, flags in ("masked", self._roster.masked), ("distrusted", self._roster.distrusted):
-            row[kind] = csv_cell(" ".join(itertools.compress(monitors.names, flags)))
-        columns = [(kind, knobs, move.get(kind, blank)) for kind in ("action", "requested")]
-        columns += [("set", knobs, guard.set_points), ("readback", knobs, guard.readbacks)]
-        columns += [("observation", monitors, observation), ("reading", monitors, shot.readings)]  # type: ignore[list-item]
-        for kind, group, values in columns:
-            row |= {f"{kind}:{name}": value for name, value in group.by_name(values).items()}
+        guard, knobs, move, self._move = self._shift.guard, self.description.knobs, self._move, {}
+        entry, blank = self._shift.job.entry(shot), np.full(len(knobs.names), math.nan)
+        stepped = not shot.problem and why == "step"
+        cut = stepped and not entry.solved and (entry.cut or self._is_spent(entry.reserve))
+        row = {"shot": self._shift.pilot.shots.taken, "time": now(), "episode": self._episode, "why": why}
+        row |= {"valid": int(not shot.problem), "problem": csv_cell(shot.problem), "charge": float(shot.charge)}
+        row |= entry.scores | {"terminated": int(stepped and entry.solved), "truncated": int(cut)} | entry.notes
+        columns = {kind: move.get(kind, blank) for kind in ("action", "requested")}
+        for kind, values in (columns | {"set": guard.set_points, "readback": guard.readbacks}).items():
+            row |= {f"{kind}:{name}": value for name, value in knobs.by_name(values).items()}
+        row |= entry.readings
         if self._folder and self._writes:
             self._folder.append(SHOTS, row)
         if self._on_shot:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from steersman.beam.matching import read_for
 from steersman.beam.units import size_in
@@ -19,12 +20,29 @@ if TYPE_CHECKING:
 
 
 def devices_of(description: Description) -> "Devices":
-    from steersman.envs.task import Devices  # which imports JAX
+    from steersman.envs.task import Devices, Tuning  # which imports JAX
 
     knobs, monitors = description.knobs, description.readings
+    if aim := description.aim:
+        seen = [*zip(knobs.names, (1 / (knobs.high - knobs.low)).tolist(), knobs.low.tolist(), strict=True)]
+        seen += [(bound.channel, -bound.side / bound.unit, bound.limit) for bound in aim.bounds]
+        names, scales, references = zip(*seen, *((channel, 1.0, 0.0) for channel in aim.context), strict=True)
+        rewards = aim.label, aim.sign, aim.reward(0), None if aim.goal is None else 0.0
+        counts = len(aim.constraints), len(aim.losses), len(aim.context)
+        tuning = Tuning(*rewards, tuple((knobs.max_step / knobs.step).tolist()), *counts)
+        return Devices(
+            knobs.names, knobs.unit, tuple(knobs.step.tolist()), names, "", scales, references, "", knobs.rf, tuning
+        )
     step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
     observed = monitors.names, monitors.unit, weight, reference, monitors.plane
     return Devices(knobs.names, knobs.unit, step, *observed, rf=knobs.rf)
+
+
+def observation_space_of(description: Description) -> Box:
+    if (aim := description.aim) is None:
+        return Box(-np.inf, np.inf, (len(description.readings.names),))
+    spans = [(0, 1)] * len(description.knobs.names) + [(-np.inf, np.inf)] * (len(aim.bounds) + len(aim.context))
+    return Box(*np.array(spans, np.float32).T)
 
 
 def model_of(description: Description, source: Any, or_x: bool = False, /, **options: Any) -> np.ndarray:
@@ -43,6 +61,10 @@ def check_devices(trained: "Devices | None", description: Description) -> None:
     if trained is None:
         raise UsageError(f"{refusal} It was trained without named devices. Train it on a steering task or a machine.")
     knobs, monitors = description.knobs, description.readings
+    if trained.tuning or description.aim:
+        if fault := _other_tuning(trained, devices_of(description)):
+            raise UsageError(f"{refusal} {fault}")
+        return
     faults = (
         _other_names("knobs", trained.knobs, knobs.names)
         or _other_rf(trained.rf, knobs.rf)
@@ -61,6 +83,11 @@ def check_log(log: Path, description: Description) -> None:
         warnings.warn(f"There is no {copy}, so the step and weight of {log} are not checked.", stacklevel=2)
         return
     then = read_description(copy)
+    aims = [each.aim and (each.aim.label, each.aim.sign) for each in (then, description)]
+    if aims[0] != aims[1]:
+        raise UsageError(
+            f"The log {log} is of {_job(aims[0])}, but {description.path} of {_job(aims[1])}. Give another."
+        )
     if {then.readings.plane, description.readings.plane} == {"x", "y"}:
         raise UsageError(
             f"The log {log} is of plane {then.readings.plane}, but {description.path} is not. Give another."
@@ -69,7 +96,7 @@ def check_log(log: Path, description: Description) -> None:
         (description.knobs, then.knobs, then.knobs.step),
         (description.readings, then.readings, then.readings.weight),
     )
-    for group, logged, scales in sides:
+    for group, logged, scales in sides[: 1 if description.aim else 2]:
         if (known := logged.by_name(scales)).keys() >= set(group.names) and (
             fault := _other_scales(group, logged.unit, [known[name] for name in group.names])
         ):
@@ -86,6 +113,36 @@ def check_limits(description: Description, lowest: np.ndarray, highest: np.ndarr
                 f"For {knobs.listed(beyond)}, {key} in {description.path} lies beyond the control system's drive limit "
                 f"({'DRVH' if side > 0 else 'DRVL'} in EPICS). Give {key} these values, or tighter ones: {pairs}."
             )
+
+
+def _job(aim: tuple[str, int] | None) -> str:
+    return "an orbit" if aim is None else f"{'raising' if aim[1] > 0 else 'lowering'} {aim[0] or 'one reading'}"
+
+
+def _other_tuning(trained: "Devices", given: "Devices") -> str:
+    """Its observations are shares of the limits, so those must be the same. A task's knobs have no unit."""
+    nameless = trained.tuning is not None and not trained.tuning.objective
+    aims = [each.tuning and ("" if nameless else each.tuning.objective, each.tuning.sign) for each in (trained, given)]
+    if aims[0] != aims[1]:
+        return f"It was trained on {_job(aims[0])}, but the file is for {_job(aims[1])}. Train a policy for that."
+    if fault := _other_names("knobs", trained.knobs, given.knobs):
+        return fault
+    count = len(given.knobs)
+    if trained.readings != given.readings:
+        seen = ", ".join(trained.readings[count:]) or "nothing"
+        return f"Beside the knobs it sees {seen}. Give just that under [constraints], [losses] and [context], in order."
+    if trained.knob_unit not in ("", given.knob_unit):
+        return f"It has its knobs in {trained.knob_unit}, not {given.knob_unit}. Give channels in that unit."
+    theirs, ours = (np.array([each.reference, each.reading_scale]) for each in (trained, given))
+    if trained.knob_unit and not (same := np.isclose(theirs, ours, rtol=1e-6, atol=0).all(axis=0)).all():
+        limit, scale = theirs[:, at := same.argmin()]
+        was = f"low = {limit:.7g} and high = {limit + 1 / scale:.7g}" if at < count else f"a limit of {limit:.7g}"
+        return (
+            f"It was trained with other limits on {given.readings[at]}: {was}. Give those, or start from its shots.csv."
+        )
+    if not np.allclose(needed := trained.step * theirs[1, :count] / ours[1, :count], given.step, rtol=1e-5, atol=0):
+        return f"It needs step = [{', '.join(f'{each:.7g}' for each in needed)}] under [knobs]."
+    return ""
 
 
 def _other_names(title: str, trained: Sequence[str], given: Sequence[str]) -> str:

@@ -41,6 +41,8 @@ class Pilot:
                 shot = self.shots.measure(count or self._pace.average, kept, functools.partial(self._log, why))
                 break
             except Unseen as fault:
+                if self._monitors.signals:  # which cannot be spared
+                    raise
                 self._mask_if_dead(fault, kept)
         self.evidence.add(new := self.evidence.next(self._guard.settings, shot.readings, shot.losses))
         self.here = new

@@ -22,9 +22,8 @@ def at_present_orbit(description: Description, machine: Machine | None, roster: 
         guard.settle()
         pilot = Pilot(unbounded, link, guard, roster, _never, lambda *_: None)
         orbit = pilot.measure("reset").readings
-    if (table := description.contents.get("machine", {})).get(
-        "system"
-    ) == "simulated":  # whose orbit must stay as it is
+    table = description.contents.get("machine", {})
+    if table.get("system") == "simulated" and not description.aim:  # whose orbit must stay as it is
         description = description._replace(contents=description.contents | {"machine": {"centre": 0.0, **table}})
     return with_reference(description, orbit)._replace(shots=pace._replace(budget=pilot.shots.left))
 

@@ -46,8 +46,9 @@ def restore(out: Path | str, *, machine: Machine | None = None, keep: bool = Fal
             guard = Guard(description.knobs, description.shots, link, record)
             planned = description.knobs.changes(guard.survey(), initial)
             if not dry_run:
+                lookout = Lookout(description.watched, link, initial, folder.masked())
                 with signals.held():
-                    _go_back_watched(description, Lookout(description, link, initial, folder.masked()), guard, initial)
+                    _go_back_watched(description, lookout, guard, initial)
                     claim.clear()
             return planned
 

@@ -1,11 +1,10 @@
 """One spell of work on a machine: from its initial settings to the best ones, or back."""
 
 import contextlib
-import itertools
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,14 +16,14 @@ from steersman.machine.errors import Stopped
 from steersman.machine.fitting import check_limits
 from steersman.machine.folder import Folder, restore_command
 from steersman.machine.guard import Guard
+from steersman.machine.job import Gain, Informant, Job
 from steersman.machine.link import Link, Machine, described
 from steersman.machine.pilot import Log, Pilot
 from steersman.machine.restoring import NOT_RESTORED, go_back
-from steersman.machine.roll_call import RollCall
 from steersman.machine.roster import Roster
 from steersman.machine.signals import Signals
+from steersman.machine.steering import Steering
 from steersman.machine.systems import reached
-from steersman.machine.wrong_way import WrongWay
 
 Confirm = Callable[[str, Changes], bool]
 State = Literal["best", "initial", "unrestored", "untouched"]
@@ -42,7 +41,8 @@ class Result(NamedTuple):
     masked: Mapping[str, str]  # the monitors that the guard has left out, and why
     distrusted: tuple[str, ...]  # those that were left out at the agent's word
     unchecked: tuple[str, ...]  # those that were not seen to follow the beam, so that the goal was met without them too
-    findings: tuple[str, ...]  # the agent's
+    findings: tuple[str, ...]  # the agent's, and the guard's about an objective
+    gain: Gain | None  # of an objective, once the last settings have been checked
 
 
 class Shift:
@@ -54,10 +54,10 @@ class Shift:
         folder: Folder | None,
         confirm: Confirm | None,
         roster: Roster,
-        findings: Callable[[], Sequence[str]],
+        agent: Informant,
     ) -> None:
         self._description, self._folder, self._confirm = description, folder, confirm
-        self._roster, self._findings = roster, findings
+        self._roster, self._agent = roster, agent
         self._claim, self._signals, self._owner = Claim(description), Signals(), _caller()
         self._marked = False
         self.result: Result | None = None  # once the work is over
@@ -72,9 +72,8 @@ class Shift:
                 stack.enter_context(self._signals.caught())
             link = Link(stack.enter_context(reached(description, machine)), knobs.channels, self._signals.check)
             self.guard = Guard(knobs, description.shots, link, self._record)
-            self.pilot = Pilot(description, link, self.guard, self._roster, self._permit, log)
-            self.roll_call = RollCall(description, self.pilot)
-            self.wrong_way = WrongWay(description, self.pilot, self._findings)
+            self.pilot = Pilot(description.watched, link, self.guard, self._roster, self._permit, log)
+            self.job = _job(description, self.pilot, link, self.guard, self._agent)
             self.guard.settle()
             self._initial = self.guard.settings
             check_limits(description, *link.limits(knobs.channels))
@@ -131,9 +130,10 @@ class Shift:
         self._signals.check()
         if self.guard.has_written:
             self.guard.settle()
-            self.pilot.end_at_best()
+            if not self.job.finish():
+                return self.end_at_start()
         with self._signals.held():
-            self._end("best", "The machine stays at the best settings seen.", None)
+            return self._end("best", self.job.ending, None)
 
     def end_at_start(self, error: BaseException | None = None) -> None:
         with self._signals.held():
@@ -155,28 +155,32 @@ class Shift:
     def _end(self, state: State, outcome: str, error: BaseException | None) -> None:
         if not self.guard.has_written:
             state, outcome = "untouched", "Nothing was written to the machine."
-        pilot, settings = self.pilot, self._description.knobs.by_name(self.guard.settings)
-        first, last = (pilot.evidence.first.cost, pilot.here.cost) if pilot.here else (None, None)
-        at_goal = error is None and pilot.here is not None and self.roll_call.vouches_for(pilot.here)
-        flags = self._roster.distrusted, self.roll_call.passed_over & self._roster.counted
-        distrusted, unchecked = (tuple(itertools.compress(self._description.readings.names, each)) for each in flags)
-        findings: tuple[str, ...] = ()
+        pilot, verdict, findings = self.pilot, self.job.verdict(), list[str]()
         with contextlib.suppress(Exception):  # an agent that a signal has torn must not hold up the records
-            findings = tuple(self._findings())
-        told = dict(self._roster.reasons), distrusted, unchecked, findings
-        self.result = Result(state, outcome, pilot.shots.taken, first, last, at_goal, *told)
+            findings = list(self._agent.findings())
+        at_goal, scores = error is None and verdict.reached, verdict.scores
+        told = dict(self._roster.reasons), verdict.distrusted, verdict.unchecked, (*findings, *verdict.findings)
+        rms = scores.get("first_rms"), scores.get("last_rms")
+        self.result = Result(state, outcome, pilot.shots.taken, *rms, at_goal, *told, verdict.gain)
         if self._folder is None:
             return
         summary: dict[str, Any] = {"state": state, "error": error and described(error), "shots": pilot.shots.taken}
-        if pilot.here:
-            summary |= {"first_rms": first, "best_rms": min(each.cost for each in pilot.history), "last_rms": last}
-        summary |= zip(("masked", "distrusted", "unchecked", "findings"), told, strict=True)
+        summary |= scores | dict(zip(("masked", "distrusted", "unchecked", "findings"), told, strict=True))
         if state != "unrestored":
             self._claim.clear()
+        settings, monitors = self._description.knobs.by_name(self.guard.settings), self._description.readings
         self._folder.write_summary({**summary, "goal_reached": at_goal, "settings": settings})
-        if pilot.history:
+        if pilot.history and monitors.names:
             orbit = np.where(self._roster.masked, np.nan, pilot.evidence.first.raw)
-            self._folder.write_orbit(self._description.readings, orbit)
+            self._folder.write_orbit(monitors, orbit[: len(monitors.names)])
+
+
+def _job(description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> Job:
+    if description.aim is None:
+        return Steering(description, pilot, guard, agent)
+    from steersman.machine.climbing import Climbing  # which imports SciPy's optimisers
+
+    return Climbing(description, pilot, link, guard, agent)
 
 
 def _caller() -> tuple[int, int]:

@@ -128,7 +128,10 @@ class Shots:
         for fault, seen, hint in reversed(faults):  # so that the first has the last word
             if (found := seen & ~self._roster.masked).any():
                 shot.faults |= dict.fromkeys(np.flatnonzero(found).tolist(), f"it gives {fault.lower()}")
-                problem = f"{fault} from {monitors.listed(found)}. If a monitor is broken, list it under masked{hint}."
+                advice = f" If a monitor is broken, list it under masked{hint}."
+                problem = (
+                    f"{fault} from {monitors.listed(found)}.{advice * found[: len(found) - monitors.signals].any()}"
+                )
         return problem
 
 

@@ -30,6 +30,8 @@ class Survey(MachineEnv):
 
     def __init__(self, file: Any, model: Any, **options: Any) -> None:
         super().__init__(file, **options)
+        if self.description.aim:
+            raise UsageError(f"A response matrix is of an orbit, but {file} has an [objective]. Give a file without.")
         knobs, pace = self.description.knobs, self.description.shots
         self.model = None if model is None else model_of(self.description, model)
         rng = np.random.default_rng(0)

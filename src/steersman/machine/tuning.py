@@ -37,7 +37,11 @@ class Tuner:
 
     def look(self, env: MachineEnv) -> Any:
         """Measures, and gives the first action, or None at the goal."""
-        return None if next(self._played(env, None)).infos[0]["is_success"] else self.actions()[0]
+        played = self._played(env, None)
+        seen = next(played)
+        if env.description.aim and not seen.infos[0]["is_success"] and not self.actions()[0].any():
+            seen = next(played)  # a search begins with a shot where the knobs are
+        return None if seen.infos[0]["is_success"] else self.actions()[0]
 
     def steer(self, env: MachineEnv, to_the_last_shot: bool, seed: int) -> None:
         """Until the goal is reached, unless it is to go on. Raises `Stopped` when it may not."""

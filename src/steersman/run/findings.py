@@ -1,9 +1,10 @@
-"""What an agent that steers by a response matrix can tell people, in the names and units of the devices."""
+"""What an agent with a model can tell people, in the names and units of the devices."""
 
 from typing import Any
 
 import numpy as np
 
+from steersman.agents.model_based.bayes import Bayes
 from steersman.agents.model_based.faults import GAIN, LEAST_GAIN, OFFSET, SOUND, STUCK
 from steersman.agents.model_based.matrix import MatrixController
 from steersman.beam.names import numbered
@@ -38,6 +39,13 @@ def distrusted(run: Run) -> np.ndarray:
     if not isinstance(run.learner.algorithm, MatrixController):
         return np.zeros(run.frames[0].size, bool)
     return np.array(run.progress.policy.state.faults.verdicts) != SOUND
+
+
+def trusted_settings(run: Run) -> np.ndarray | None:
+    """Those that the agent's model would leave, as shares of the knobs' ranges."""
+    if not isinstance(algorithm := run.learner.algorithm, Bayes) or not (state := run.progress.policy.state).held:
+        return None
+    return np.array(state.memory.centre, float) / algorithm.spans
 
 
 def response_matrix(run: Run) -> Response:

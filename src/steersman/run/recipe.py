@@ -166,7 +166,7 @@ class Recipe(NamedTuple):
             **self.names(),
             "env": self._env(),
             "origin": dict(self.origin),
-            "devices": self.devices and self.devices._asdict(),
+            "devices": self.devices and self.devices.recorded(),
             "options": written(settings_of(self.settings)),
             "observation_space": describe(self.observation_space),
             "action_space": describe(self.action_space),

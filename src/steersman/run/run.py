@@ -11,7 +11,7 @@ import numpy as np
 
 from steersman.beam.scores import steering_scores
 from steersman.core.feed import Clock
-from steersman.core.informed import Simulating, heeds_room, manner_of
+from steersman.core.informed import Informed, Simulating, heeds_room, manner_of
 from steersman.core.learner import Learner, Learnt, Progress
 from steersman.core.optimizer import is_trained
 from steersman.envs import spaces
@@ -19,6 +19,7 @@ from steersman.envs.actions import ActionMap
 from steersman.envs.answers import Starts, Steps, all_finite, non_finite
 from steersman.envs.masks import allowed_by
 from steersman.envs.room import Room
+from steersman.envs.source import Source
 from steersman.errors import UsageError
 from steersman.run.annealing import check_budget, idle_notice, spent_notice
 from steersman.run.compiling import check_32_bits
@@ -57,6 +58,7 @@ class Run:
         self.evaluations: list[dict[str, float]] = []  # those of `eval_every`
         self.best: Policy | None = None  # at the best of them
         self.busy = False  # whether `learn` is at work
+        self._machine: Source | None = None  # the last that it has steered
         self._metrics = Metrics(self.learner)
         self._precision = None if saved else PrecisionWatch(recipe.observation_space)
         self._frozen: tuple[Progress, tuple[Learnt, Clock]] | None = None
@@ -190,8 +192,16 @@ class Run:
             self.tell_if_idle(steps)
         if source := recipe.present_source:
             self.recipe = recipe._replace(devices=source.devices)
-            source.listen_to(self)
+            if source.listen_to(self) and source is not self._machine:
+                self._machine = source
+                self.take_as_prior()
             source.expect(manner_of(algorithm, "learning" if self.log.steps or recipe.warm_start else "blind"))
+
+    def take_as_prior(self) -> None:
+        """Tells an agent with a model that its shots so far are of another run."""
+        if isinstance(algorithm := self.learner.algorithm, Informed):
+            learnt = self.progress.policy
+            self.progress = self.progress._replace(policy=learnt._replace(state=algorithm.as_prior(learnt.state)))
 
     def tell_if_idle(self, steps: int = 0, by_updates: bool = True) -> None:
         """Warns once, if some of the next `steps` can change nothing."""

@@ -53,6 +53,8 @@ def begin(agent: Run, start: Run | Path, steps: int | None, name: str | None) ->
         _watch(agent, start, steps)
     else:
         _take_over(agent, start)
+    if isinstance(start, Path) or not steps:
+        agent.take_as_prior()
     shown = start.recipe.title if name is None and isinstance(start, Run) else name
     agent.recipe = agent.recipe._replace(warm_start={"source": shown, "steps": steps}, origin=origin)
 

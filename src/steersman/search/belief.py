@@ -12,8 +12,12 @@ from steersman.search.kernel import Frame, Shots
 from steersman.search.surface import Fit, Surface
 
 CAUTION = 1.3  # standard deviations that the objective is marked down by, in choosing the centre
-CLEAR = 1.0  # standard deviations by which the centre keeps within each limit
-STEEPEST, OVERSHOOT, LIGHT = 1.5, 2.0, 0.2  # a load may grow by e^1.5 a step unseen, and must not double its limit so
+CLEAR, CLEAR_NOISE = 1.7, 0.6  # standard deviations by which the centre keeps within each limit, and the noise's share
+STEEPEST = 1.5  # the logarithm of the factor by which a load may grow in a step away from all shots
+OVERSHOOT, LIGHT = (
+    2.0,
+    0.1,
+)  # the load that it must not pass by that, unless its limit is hard; and the least share of it
 WALLS = 4  # a shot past a limit is kept this many times as long as another
 MOVE = 1.0
 
@@ -45,6 +49,12 @@ class Memory(NamedTuple):
     def recent(self) -> np.ndarray:
         """The settings of this run's shots."""
         return self.shots.settings[~self.shots.earlier]
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the objective has been exactly the same, at more settings than it takes to move every knob."""
+        values = self.readings[~self.shots.earlier, 0]
+        return len(values) > 1 and not np.ptp(values) and len(np.unique(self.recent, axis=0)) > len(self.centre) + 3
 
     def rows(self, kept: np.ndarray | slice) -> Self:
         fits = tuple(fit._replace(expected=fit.expected[kept], doubts=fit.doubts[kept]) for fit in self.fits)
@@ -110,10 +120,11 @@ class Belief:
         return rows
 
     def footing(self, settings: np.ndarray) -> np.ndarray:
-        """Below 0 where a wall may stand unseen: a load that has been flat so far gives no warning of one."""
-        loads = [load.reading(load.guess(settings).mean) for load in self.surfaces[1:]] / self.ceilings[:, None]
+        """A row for each load, under 0 where a wall may stand unseen: one that has been flat gives no warning."""
+        worst = np.where(self.limits.shares < 1, 1, OVERSHOOT)[:, None]
+        loads = [load.reading(load.guess(settings).mean) for load in self.surfaces[1:]] / worst
         unseen = cdist(settings, self.memory.recent).min(axis=1) * min(1, 4 / settings.shape[1]) ** 0.25
-        return np.log(OVERSHOOT / loads.max(axis=0, initial=LIGHT)) - STEEPEST * unseen  # alg: footing
+        return -np.log(np.maximum(loads, LIGHT)) - STEEPEST * unseen  # alg: footing
 
     def _filled(self, settings: np.ndarray, readings: np.ndarray) -> np.ndarray:
         """A shot that failed is bad, unless a broken limit explains it. Then it says nothing of the objective."""
@@ -145,7 +156,7 @@ class Belief:
     def _merits(self, settings: np.ndarray) -> np.ndarray:
         guess = self.surfaces[0].guess(settings)
         bound = guess.mean - CAUTION * np.sqrt(guess.variance + guess.misfit)  # alg: bound
-        return np.vstack([bound, self.room(settings, CLEAR)])
+        return np.vstack([bound, self.room(settings, CLEAR, CLEAR_NOISE)])
 
     def _centre(self) -> np.ndarray:
         """The best settings by the objective's lower bound, within a reach of the best that have been tried."""
@@ -163,7 +174,11 @@ class Belief:
             settings = start + move @ strides
             return np.hstack([at(*move)[0][1:], radius**2 - move @ move, settings - low, high - settings])
 
-        within = {"type": "ineq", "fun": slack, "jac": lambda move: np.vstack([at(*move)[1][1:], -2 * move, strides, -strides])}
+        within = {
+            "type": "ineq",
+            "fun": slack,
+            "jac": lambda move: np.vstack([at(*move)[1][1:], -2 * move, strides, -strides]),
+        }
         move = minimize(  # alg: centre
             lambda move: tuple(-each[0] for each in at(*move)),
             np.zeros(len(start)),

@@ -19,6 +19,11 @@ class Bound(NamedTuple):
         return f"{self.channel} {'below' if self.side > 0 else 'above'} {self.limit:g}"
 
 
+def fine(worst: float, best: float) -> float:
+    """The reward of a shot that breaks a constraint or fails, given those of the others."""
+    return worst - (max(best - worst, abs(best) / 2) or 1.0)
+
+
 def bounds_on(channel: str, above: float | None, below: float | None) -> list[Bound]:
     """Margins are in units of the limit, or of half of a window."""
     half = None if above is None or below is None else (below - above) / 2

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from steersman.search.belief import Belief
-from steersman.search.kernel import BOWL, FLOOR, JITTER, SKEW
+from steersman.search.kernel import BOWL, SKEW
 
 SURE, NOISY = 2.7, 0.3  # standard deviations by which a shot keeps within each limit, and the noise's share in them
 FIRST_PROBE = 1.1  # steps; half of it where there are limits to keep
@@ -19,10 +19,11 @@ SETTLED = 0.03  # of the gain so far: with less than that left to win here, it l
 BOLDNESS, DETOUR = 3.0, 0.1  # in scouting: the worth of full doubt, and the cost of a step, as shares of the gain
 
 
-def next_shot(belief: Belief, here: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def next_shot(belief: Belief, here: np.ndarray, rng: np.random.Generator, goal: float = np.inf) -> np.ndarray:
+    """`goal` is a value of the objective at which the search would end."""
     if not len(belief.memory.recent):
         return here  # alg: first
-    choice = Choice(belief, here, rng)
+    choice = Choice(belief, here, rng, goal)
     for proposal in (choice.recheck, choice.scout):
         if (settings := proposal()) is not None:
             return settings
@@ -30,7 +31,8 @@ def next_shot(belief: Belief, here: np.ndarray, rng: np.random.Generator) -> np.
 
 
 class Choice:
-    def __init__(self, belief: Belief, here: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, belief: Belief, here: np.ndarray, rng: np.random.Generator, goal: float) -> None:
+        self._goal = goal
         self._belief, self._here, self._rng, self._objective = belief, here, rng, belief.surfaces[0]
         self._low, self._high = np.clip([here - 1, here + 1], belief.limits.low, belief.limits.high)  # alg: step
         self._frame, objective, knobs = self._objective.frame, self._objective, len(here)
@@ -43,8 +45,12 @@ class Choice:
     def recheck(self) -> np.ndarray | None:
         """An outlier again, to tell it from news; or the centre, which a wrong model might never send a shot to."""
         recent, here, frame = self._belief.memory.recent, self._here, self._frame
-        window = len(here) + UNCHECKED
-        if self._objective.fit.doubts[-1] and np.isclose(recent[-2:], here, atol=1e-3).all(axis=1).tolist() == [False, True]:
+        promising = self._objective.reading(self._star.mean[-1]) >= self._goal
+        window = 2 if promising else len(here) + UNCHECKED
+        if self._objective.fit.doubts[-1] and np.isclose(recent[-2:], here, atol=1e-3).all(axis=1).tolist() == [
+            False,
+            True,
+        ]:
             settings = here  # alg: recheck
         elif len(recent) > window and np.linalg.norm(frame.of(recent[-window:]), axis=1).min() > BESIDE:
             settings = here + (frame.centre - here) / max(1, abs(frame.centre - here).max())  # alg: recheck
@@ -61,7 +67,7 @@ class Choice:
             return None
         width, base = np.sqrt(gain / self._bend), min(objective.fit.expected.min(), start)
         unit, readings = (top - base) / 2, objective.readings
-        noise = (objective.sizes[FLOOR] * spread**2 + objective.sizes[JITTER] * readings**2) / unit**2 + 0.05**2
+        noise = (objective.scatter(readings) / unit) ** 2 + 0.05**2
 
         def kernel(places: np.ndarray) -> np.ndarray:
             return np.exp(-cdist(frame.places, places, "sqeuclidean") / (2 * width**2))
@@ -111,7 +117,7 @@ class Choice:
         """`worth` where a shot is safe. Elsewhere it is negative, and the more so the less safe."""
         if not len(self._belief.ceilings) or not len(settings):
             return worth
-        room = np.minimum(self._belief.room(settings, SURE, NOISY).min(axis=0), self._belief.footing(settings))
+        room = np.vstack([self._belief.room(settings, SURE, NOISY), self._belief.footing(settings)]).min(axis=0)
         return np.where(room > 0, worth, room - 1)  # alg: safe
 
 

@@ -1,4 +1,4 @@
-"""Fitting a surface to its shots. Each shot takes the warp, the sizes, the outliers and the stretch a little further."""
+"""Fitting a surface. Each shot takes the warp, the sizes, the outliers and the stretch a little further."""
 
 import numpy as np
 
@@ -66,9 +66,9 @@ WARPED = 2.0
 
 
 def _improved(surface: Surface) -> Surface:
-    """A Newton step on the sizes, with the average information for a Hessian (Gilmour et al. 1995), and new outliers."""
+    """A Newton step on the sizes, with the average information (Gilmour et al. 1995), and new outliers."""
     fit, frame, weights, knobs = surface.fit, surface.frame, surface.weights, len(surface.frame.centre)
-    inverse, precision = surface.whitener.T @ surface.whitener, np.diag(LEEWAY**-2.0)
+    inverse = surface.whitener.T @ surface.whitener
     precision = np.linalg.inv(np.diag(LEEWAY**2) + np.outer(SHARED, SHARED))
     shares = np.vstack([frame.parts @ weights, surface.noises * weights]) * surface.sizes[:, None]
     allowed = np.append(np.tensordot(frame.parts, inverse), surface.noises @ inverse.diagonal()) * surface.sizes
@@ -89,6 +89,7 @@ def _doubts(surface: Surface, precisions: np.ndarray) -> np.ndarray:
     """Of the shots that the others do not foresee. Two in a row on the same side are no outliers, but news."""
     misses, variances = surface.weights / precisions, np.maximum(1 / precisions - surface.doubts, 1e-12)
     excess = np.maximum(misses**2 - OUTLYING * variances, 0) * (len(misses) > 3)  # alg: outliers
+    excess *= surface.peaked | (misses < 0)  # a load that jumps may have met a wall
     sides = np.pad(np.sign(misses) * (excess > 0), 1)
     alone = (sides[1:-1] != sides[:-2]) & (sides[1:-1] != sides[2:])  # alg: outliers
     return np.sqrt(excess) * alone * surface.fit.spread / surface.slopes

@@ -43,7 +43,10 @@ class Bayes(Generator):
         self._context = [name for name, kind in vocs.variables.items() if isinstance(kind, kinds.ContextualVariable)]
         self._knobs = [name for name in vocs.variables if name not in self._context]
         self._low, self._high = np.array([vocs.variables[name].domain for name in self._knobs]).T
-        self._step, self._bounds = self._steps(max_step), [b for each in vocs.constraints.items() for b in _bounds(*each)]
+        self._step, self._bounds = (
+            self._steps(max_step),
+            [b for each in vocs.constraints.items() for b in _bounds(*each)],
+        )
         ((self._objective, aim),) = vocs.objectives.items()
         self._sign = 1 if isinstance(aim, kinds.MaximizeObjective) else -1
         self._start = self._here = None if start is None else self._checked_start(start)
@@ -112,12 +115,10 @@ class Bayes(Generator):
                         "Start from settings that keep it, or ease it."
                     )
             raise UsageError(f"{self._objective} is NaN at the start. Start from settings at which it can be read.")
-        memory = self._belief.memory
-        values = memory.readings[~memory.shots.earlier, 0]
-        if len(np.unique(memory.recent, axis=0)) > len(self._knobs) + 3 and not np.ptp(values):
+        if self._belief.memory.is_constant:
             raise UsageError(
-                f"{self._objective} has been exactly {self._sign * values[0]:g} in {len(values)} shots at other "
-                "settings, so nothing shows the way. Check that it is live, or start where there is some signal."
+                f"{self._objective} has been exactly {self.results[-1][self._objective]} at all settings so far, so "
+                "nothing shows the way. Check that it is live, or start where there is some signal."
             )
 
     def _begin_with(self, prior: Any, max_step: Any) -> None:
@@ -136,7 +137,9 @@ class Bayes(Generator):
             raise UsageError(f"prior must be a function, a list of results or a Bayes, but it is {prior!r}.")
         self.ingest(prior)
         if not self._sound:
-            raise UsageError("No result in prior has a reading and keeps the constraints. Give others, or leave it out.")
+            raise UsageError(
+                "No result in prior has a reading and keeps the constraints. Give others, or leave it out."
+            )
         self._belief = Belief(self._belief.memory.as_prior(), self._belief.limits)
         self.results, self._start, self._here, self._failures, self._sound = [], start, start, 0, False
 

@@ -8,6 +8,7 @@ import numpy as np
 # The places of the parts' variances: first the shapes, then the changes of the machine, then the noises.
 SLOPE, BOWL, SKEW, HILLS, RIPPLES, DRIFT, WALK, CONTEXT, EARLIER, FLOOR, JITTER, MISFIT = range(PARTS := 12)
 LENGTHS = {HILLS: 3.0, RIPPLES: 0.9}  # in reaches
+LEVEL = 10.0  # how much more an earlier run's level may differ than its shape
 EPOCH = 50  # shots: the time in which a drift is measured
 
 
@@ -43,7 +44,7 @@ class Frame:
     @functools.cached_property
     def parts(self) -> np.ndarray:
         """Each kernel between the shots. The changes vanish for the latest, so predictions are for now."""
-        parts, (_, context, ages, earlier) = np.zeros((FLOOR, *2 * self.squares.shape)), self.shots
+        parts, earlier = np.zeros((FLOOR, *2 * self.squares.shape)), self.shots.earlier
         parts[:DRIFT] = shapes(self.places, self.places)
         tilt = 1 + parts[SLOPE]  # a change shifts the level and the top's place
         parts[DRIFT:EARLIER] = [change * tilt for change in self._changes]  # alg: changes
@@ -64,9 +65,6 @@ class Frame:
         by_dot = sizes[SLOPE] + 2 * sizes[SKEW] * dots + local + np.tensordot(sizes[DRIFT:EARLIER], self._changes, 1)
         by_square = by_square + 2 * np.sum(by_kernel * (sizes[BOWL] * self.squares - local / 2), axis=1)
         return 2 * (self.places.T @ (by_kernel * by_dot) + self.places.T * by_square) @ self.places
-
-
-LEVEL = 10.0
 
 
 def shapes(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, ...]:

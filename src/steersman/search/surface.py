@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky, lapack, solve_triangular
 
-from steersman.search.kernel import BOWL, DRIFT, FLOOR, HILLS, MISFIT, RIPPLES, SKEW, SLOPE, Frame, shapes
+from steersman.search.kernel import BOWL, DRIFT, FLOOR, HILLS, JITTER, MISFIT, RIPPLES, SKEW, SLOPE, Frame, shapes
 from steersman.search.warp import Warp
 
 OFFSET = 100.0  # the variance of the level, over that of the readings
@@ -85,7 +85,9 @@ class Surface:
         places, sizes = self.frame.of(settings), self.sizes
         squares, kernel = np.sum(places**2, axis=1), self._kernel(places, self.frame.places)
         explained = kernel @ self.whitener.T
-        prior = OFFSET + sizes[HILLS] + sizes[RIPPLES] + squares * (sizes[SLOPE] + squares * (sizes[BOWL] + sizes[SKEW]))
+        prior = (
+            OFFSET + sizes[HILLS] + sizes[RIPPLES] + squares * (sizes[SLOPE] + squares * (sizes[BOWL] + sizes[SKEW]))
+        )
         mean = self._level - self.curvature * squares + explained @ self._whitened  # alg: posterior
         variance = np.maximum(prior - np.sum(explained**2, axis=1), 1e-14)  # alg: posterior
         return Guess(mean, variance, sizes[MISFIT] * squares**3, places, explained)
@@ -96,6 +98,10 @@ class Surface:
     def noise_of(self, guess: Guess) -> np.ndarray:
         """The variance of a shot there."""
         return self.sizes[FLOOR:] @ self._noises(self.reading(guess.mean), np.sum(guess.places**2, axis=1))
+
+    def scatter(self, readings: np.ndarray) -> np.ndarray:
+        """The standard deviation of shots that read about this much."""
+        return np.sqrt(self.sizes[FLOOR] * self.fit.spread**2 + self.sizes[JITTER] * readings**2)
 
     def _noises(self, readings: np.ndarray, squares: np.ndarray) -> np.ndarray:
         slopes = self.fit.warp.slope(readings)

@@ -12,19 +12,20 @@ symbol: a = move action | the action
 ---
 COBYLA lays a plane through the costs of $n + 1$ settings of $n$ knobs, steps down it as far as it trusts it, and
 shrinks that radius when a step disappoints. It sees one number per shot where [Response](response.html) sees a whole
-orbit, and it starts afresh in every episode.
+orbit, and it starts afresh in every episode. On a machine's objective it goes by the reward instead, and
+keeps searching across episodes.
 
 The search itself is SciPy's. An optimiser wants to call the machine, but an agent is called by its loop. So at each
 step SciPy is run from the start on the costs recorded so far, until it asks for one that has not been measured. The
 agent then has no hidden state, and can be saved in mid-search.
 ---
 > include steps
-  $F \gets$ the RMS of each observation of this episode so far  @ cobyla.cost
-  Run COBYLA from the episode's start, answering from $F$  @ cobyla.search
-    To reach a point $p$: $a \gets p - u$, shrunk to its bounds, until $u$ is there  @ cobyla.travel
+  $F \gets$ the RMS of each observation of this episode so far  @ direct_search.cost
+  Run COBYLA from the episode's start, answering from $F$  @ direct_search.search
+    To reach a point $p$: $a \gets p - u$, shrunk to its bounds, until $u$ is there  @ direct_search.travel
     ! The paper evaluates any point at once. Here a far one takes several shots.
-      if a move gets no nearer: answer with the cost where it ended  @ cobyla.blocked
+      if a move gets no nearer: answer with the cost where it ended  @ direct_search.blocked
       + A guard may hold a knob at its limit.
-  if the search ends: go to its best point, and begin another  @ cobyla.again
+  if the search ends: go to its best point, and begin another  @ direct_search.again
   Apply the first $a$ that has no answer yet  @ play.env compiled_loop.env run.learn
-  Record the $a$ that was really applied  @ cobyla.record
+  Record the $a$ that was really applied  @ direct_search.record

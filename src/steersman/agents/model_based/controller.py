@@ -73,6 +73,8 @@ class Corrector(Controller):
 
     def inform(self, surroundings: Surroundings) -> Self:
         informed = super().inform(surroundings)
+        if surroundings.devices and surroundings.devices.tuning:
+            raise UsageError("This agent steers an orbit to 0, but here one reading is to be tuned. Use bayes.")
         box: Any = surroundings.action_space
         if not np.allclose(box.low, -box.high, rtol=1e-6, atol=0):
             raise UsageError(

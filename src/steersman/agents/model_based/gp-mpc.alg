@@ -29,6 +29,7 @@ are not modelled, so the reward must be highest at the goal.
     * Only the mean of $\hat{s}$ is carried on, and it is kept within the bounds of the observations.
       Count the reward as $\mu + \kappa \sigma$  @ gp_mpc.optimism
       * This is what explores. Evaluation leaves it out.
+      less a fine, where $\hat{s}$ comes near a machine's constraint  @ gp_mpc.margins
       less $c \operatorname{mean} a^2$  @ gp_mpc.effort
     Take the mean and spread of the eight best plans as the next guess  @ gp_mpc.elite
   $a \gets$ the first action of that mean  @ gp_mpc.first

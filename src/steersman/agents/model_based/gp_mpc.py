@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
@@ -20,6 +21,7 @@ from steersman.envs.spaces import LARGEST_BOUND, frame_bounds
 from steersman.options import NONZERO, Count, NonNegative, Share, Whole, option, sealed
 
 ROUNDS, ELITE, FIRST_SPREAD = 4, 8, 0.7  # of the cross-entropy method
+CLEAR, FINE = 0.4, 20.0  # the margin from which a limit is felt, and its cost in standard deviations of the reward
 TUNING_STEPS = 3  # on the reward's kernel, after each shot
 
 
@@ -43,9 +45,13 @@ class GPMPC(Controller):
     warmup_steps: Whole = option(4, "first shots with random actions", traced=True)
     probe: Share = option(0.5, "the size of those, on actions that span [−1, 1]", only_if={"warmup_steps": NONZERO})
     bounds: Any = None  # of the observation
+    margins: tuple[int, int] = struct.field(pytree_node=False, default=(0, 0))  # their places in the observation
 
     def inform(self, surroundings: Surroundings) -> Self:
         informed, bounds = super().inform(surroundings), frame_bounds(surroundings.observation_space)
+        if (devices := surroundings.devices) and (tuning := devices.tuning):
+            knobs = len(devices.knobs)
+            informed = informed.replace(margins=(knobs, knobs + tuning.constraints + tuning.losses))
         return informed.replace(bounds=np.clip(bounds, -LARGEST_BOUND, LARGEST_BOUND).astype(np.float32))
 
     def init(self, key: PRNGKeyArray, obs: Array) -> State:
@@ -66,6 +72,7 @@ class GPMPC(Controller):
             next_obs = jnp.clip(state.dynamics.next_obs(obs, actions), *self.bounds)  # alg: imagine
             mean, doubt = state.rewards.predict(reward_inputs(state.dynamics, obs, actions, next_obs))  # alg: imagine
             reward = mean if optimism is None else mean + optimism * doubt  # alg: optimism
+            reward -= FINE * jnp.maximum(CLEAR - next_obs[:, slice(*self.margins)], 0).sum(axis=1)  # alg: margins
             return next_obs, reward - self.effort * jnp.mean(actions**2, axis=1)  # alg: effort
 
         def refine(guess: tuple[Array, Array], noise: Array) -> tuple[tuple[Array, Array], None]:

@@ -19,6 +19,7 @@ from steersman.envs import spaces
 from steersman.envs.actions import ActionMap
 from steersman.envs.task import Devices
 from steersman.errors import UsageError
+from steersman.search.bounds import fine
 
 COLUMNS = ("episode", "valid", "reward", "terminated", "truncated")
 FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
@@ -80,6 +81,8 @@ def read_transitions(
     if not isinstance(observation_space, Box):
         raise UsageError(f"A shot log holds the numbers of a Box, but the observations are {observation_space}.")
     header, rows = _table(path)
+    if devices and devices.tuning and "objective" in header:
+        return _of_objective(path, header, _in_order(rows), devices)
     knobs = _columns(path, header, "action", actions.space, devices and devices.knobs)
     readings = _columns(path, header, "observation", observation_space, devices and devices.readings)
     transitions, masked = [], ""
@@ -109,6 +112,24 @@ def read_transitions(
     return transitions
 
 
+def _of_objective(path: Path, header: list[str], shots: list[Shot], devices: Devices) -> list[Transition]:
+    """From the settings and the raw readings, so that the limits and the goal may have changed since."""
+    tuning, knobs = devices.tuning, len(devices.knobs)
+    assert tuning
+    _columns(path, header, "action", Box(0, 1, (knobs,)), devices.knobs)
+    columns = _named(path, header, "set", devices.knobs) + _named(path, header, "reading", devices.readings[knobs:])
+    if len(shots := [shot for shot in shots if shot.flag("valid") and shot.cells["objective"]]) < 2:
+        raise UsageError(f"{path} has fewer than two valid shots with an objective. Give a longer log.")
+    raw = np.array([[shot.number(column) for column in (*columns, "objective")] for shot in shots])
+    seen, rewards = (raw[:, :-1] - devices.reference) * devices.reading_scale, tuning.sign * raw[:, -1] + tuning.offset
+    broken = (seen[:, knobs : knobs + tuning.constraints] < 0).any(axis=1)
+    solved = ~broken & (rewards >= (np.inf if tuning.goal is None else tuning.goal))
+    rewards = np.where(broken, fine(rewards.min(), rewards.max()), rewards)
+    moves = np.diff(raw[:, :knobs], axis=0, prepend=raw[:1, :knobs]) / devices.step
+    rows = zip(np.vstack([seen[:1], seen[:-1]]), moves.clip(-1, 1)[:, None], rewards, seen, solved, broken, strict=True)
+    return list(map(Transition._make, rows))
+
+
 def _table(path: Path) -> tuple[list[str], list[Shot]]:
     """The header is the first line that names an action, so titles may stand above it."""
     lines = user_files.read_text(path).split("\n")
@@ -119,7 +140,8 @@ def _table(path: Path) -> tuple[list[str], list[Shot]]:
     header = [
         kind.strip().lower() + colon + name.strip() for kind, colon, name in (each.partition(":") for each in names)
     ]
-    numeric = ["reward", *(name for name in header if name.startswith(("action:", "observation:")))]
+    kinds = ("action:", "set:", "reading:", "objective") if "objective" in header else ("action:", "observation:")
+    numeric = ["reward", *(name for name in header if name.startswith(kinds))]
     for name in (*COLUMNS, *numeric, *(name for name in ORDER if name in header)):
         if header.count(name) != 1:
             raise UsageError(f"{path} has {header.count(name)} columns named {name}. A shot log needs one.")
@@ -159,13 +181,18 @@ def _in_order(shots: list[Shot]) -> list[Shot]:
     return [episode[count] for episode in episodes.values() for count in sorted(episode)]
 
 
+def _named(path: Path, header: list[str], kind: str, names: Sequence[str]) -> list[str]:
+    spelt = {name.lower(): name for name in header} | {name: name for name in header}
+    wanted = [spelt.get(own := f"{kind}:{name}", spelt.get(own.lower(), own)) for name in names]
+    if lacking := [name for name in wanted if name not in header]:
+        raise UsageError(f"{path} has no column {lacking[0]}. Give the log of a machine with this agent's devices.")
+    return wanted
+
+
 def _columns(path: Path, header: list[str], kind: str, space: Any, names: Sequence[str] | None) -> list[str]:
     """In the order of the devices' `names` if the environment has any, and else in that of the file."""
     found = [name for name in header if name.startswith(f"{kind}:")]
-    spelt = {name.lower(): name for name in found} | {name: name for name in found}
-    wanted = [spelt.get(own := f"{kind}:{name}", spelt.get(own.lower(), own)) for name in names] if names else found
-    if lacking := [name for name in wanted if name not in found]:
-        raise UsageError(f"{path} has no column {lacking[0]}. Give the log of a machine with this agent's devices.")
+    wanted = _named(path, header, kind, names) if names else found
     # A reading too many does no harm, but a knob too many moved the beam.
     if (count := len(found if kind == "action" else wanted)) != (needed := math.prod(space.shape)):
         raise UsageError(

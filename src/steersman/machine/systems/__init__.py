@@ -16,6 +16,7 @@ SYSTEMS = {
     "epics": "steersman.machine.systems.epics:Epics",
     "simulated": "steersman.machine.systems.simulated:Simulated",
 }
+PEAK = "steersman.machine.systems.peak:Peak"  # what is simulated for a file with an objective
 
 
 def check_system(description: Description, own: Machine | None) -> None:
@@ -61,7 +62,7 @@ def _made(description: Description) -> Machine:
         sys.path.insert(0, str(description.path.parent))
     arguments = [description] if system == "simulated" else []
     try:
-        make = pkgutil.resolve_name(SYSTEMS.get(system, system))
+        make = pkgutil.resolve_name(PEAK if arguments and description.aim else SYSTEMS.get(system, system))
         inspect.signature(make).bind(*arguments, **options)
     except (AttributeError, ImportError, TypeError, ValueError) as error:
         raise UsageError(f"The [machine] table of {description.path} does not fit {system}: {error}.") from None

@@ -1,6 +1,5 @@
 """A linear beamline behind the channels of a machine file, to rehearse on."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -8,13 +7,13 @@ import numpy as np
 from pydantic import Field
 
 from steersman.errors import UsageError, unknown
-from steersman.files import write_text
 from steersman.machine.description import Description
 from steersman.machine.fitting import model_of
+from steersman.machine.systems.magnets import Magnets
 from steersman.options import Count, NonNegative, Real, Whole, checked
 
 
-class Simulated:
+class Simulated(Magnets):
     """Its `matrix` is a Twiss table or a measured one, read with the options in `optics`, but its gains are not that.
 
     `orbit` is the RMS offset before correction, from `centre` or else the reference.
@@ -66,33 +65,14 @@ class Simulated:
         self._signs, self._last = np.where(np.isin(monitors.names, flipped), -1, 1), monitors.reference
         nominal = np.where(np.array(knobs.names) == knobs.rf, (knobs.low + knobs.high) / 2, 0.0)
         self._nominal = np.clip(nominal, knobs.low, knobs.high)
-        self._settings = knobs.by_name(self._nominal)
         error = self._matrix @ (knobs.step * rng.normal(size=len(knobs.names)))  # one that the knobs can undo
         offsets = checked("machine.offset", offset, NonNegative) * rng.normal(size=len(error))
         ideal = monitors.reference if centre is None else checked("machine.centre", centre, Real)
         self._start = ideal + orbit * error / np.sqrt(np.mean(error**2) or 1) + offsets
-        self._state = None if state is None else description.path.parent / checked("machine.state", state, str)
-        if self._state and self._state.exists():
-            kept = checked(str(self._state), json.loads(self._state.read_bytes()), dict[str, Real])
-            self._settings = {name: kept.get(name, value) for name, value in self._settings.items()}
-        self._steady = {channel: min(0.0, limit) for channel, limit in description.losses.items()}
-        if description.charge:
-            self._steady[description.charge.channel] = 2 * description.charge.minimum
+        steady = {channel: min(0.0, limit) for channel, limit in description.losses.items()}
+        super().__init__(description, self._nominal, state, steady)
 
-    def get(self, channels: Sequence[str]) -> dict[str, float]:
-        settings, values = list(self._settings.values()), dict(self._steady)
-        values |= zip([*self._knobs.channels, *self._knobs.readbacks], 2 * settings, strict=True)
-        if not values.keys() >= set(channels):
-            values |= zip(self._monitors.channels, self._shot(np.array(settings)).tolist(), strict=True)
-        return {channel: values[channel] for channel in channels}
-
-    def set(self, values: Mapping[str, float]) -> None:
-        for channel, value in values.items():
-            self._settings[self._knobs.names[self._knobs.channels.index(channel)]] = value
-        if self._state:
-            write_text(self._state, json.dumps(self._settings, indent=2))
-
-    def _shot(self, settings: np.ndarray) -> np.ndarray:
+    def _shot(self, settings: np.ndarray) -> dict[str, float]:
         if self._drift:
             wander = self._matrix @ (self._knobs.step * self._rng.normal(size=len(settings)))
             self._start = self._start + self._drift * wander / np.sqrt(np.mean(wander**2) or 1)
@@ -104,7 +84,7 @@ class Simulated:
             failed = {"nan": np.nan, "zero": 0, "frozen": self._last[place], "noise": self._rng.normal(0, self._noise)}
             readings[place] = failed[how]
         self._last, self._sound_shots = readings, self._sound_shots - 1
-        return readings
+        return dict(zip(self._monitors.channels, readings.tolist(), strict=True))
 
 
 def _model(description: Description, matrix: str, optics: Any) -> np.ndarray:

@@ -1,0 +1,247 @@
+"""The job of raising or lowering an objective within its constraints."""
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from steersman.files import csv_cell
+from steersman.machine.description import Description
+from steersman.machine.errors import MachineError, Spent, Unseen
+from steersman.machine.guard import Guard, limited
+from steersman.machine.job import Entry, Gain, Informant, Turn, Verdict
+from steersman.machine.link import Link
+from steersman.machine.pilot import Pilot
+from steersman.machine.shots import Shot
+from steersman.machine.sights import Sight, Sights
+
+if TYPE_CHECKING:
+    from steersman.envs.source import Manner
+
+MOST_CHECKS, SHOTS_A_CHECK = 5, 15  # the measurements that check settings, and the budget that pays for each
+DOUBTED_START = 3  # measurements of a start that seems to break a constraint, of which most must keep it
+
+
+class Climbing:
+    ending = "The machine stays at the settings that the model trusts most."
+
+    def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
+        assert description.aim
+        self._aim, self._knobs, self._pace = description.aim, description.knobs, description.shots
+        self._pilot, self._link, self._guard, self._agent = pilot, link, guard, agent
+        self._monitors, self._watched = description.readings, description.watched.readings
+        self._sights, self._losses = Sights(self._aim, self._knobs), tuple(description.losses)
+        self._checks = int(np.clip(self._pace.budget // (SHOTS_A_CHECK * self._pace.average), 1, MOST_CHECKS))
+        self._trail = collections.deque[Sight](maxlen=self._pace.retries + 2)  # the latest good settings, to retrace
+        self._before: list[Sight] = []  # at the initial settings
+        self._checked: list[Sight] = []  # at the present ones, and not chosen for what they read
+        self._context = dict.fromkeys(self._aim.context, math.nan)
+        self._stepped_back, self._past, self._findings = False, 0, list[str]()
+        self._gain: Gain | None = None
+
+    def reserve(self) -> int:
+        """A step, the way back from it, the way to the best settings, and their check."""
+        if not self._guard.has_written:
+            return self._pace.average
+        return 1 + self._knobs.steps_between(self._guard.settings, self._best) + self._checks * self._pace.average
+
+    def begin(self, offset: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
+        if not self._trail:
+            self._start()
+        elif offset is not None:
+            goal = np.clip(self._best + offset, self._knobs.low, self._knobs.high)
+            self._pilot.shots.check_left(self._knobs.steps_between(self._guard.settings, goal) + self.reserve() + 1)
+            self._walk(goal, "missteer")
+        elif not self._stepped_back:
+            self._heeded(self._measure("reset"))
+        self._stepped_back, solved = False, self._at_goal()
+        return self._observed(self._trail[-1], solved)
+
+    def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> np.ndarray:
+        here = self._guard.settings
+        if self._monitors.names:
+            target = self._pilot.allowed(wanted, "blind" if manner else None)[0]
+        else:
+            target = limited(self._knobs, here, wanted)
+        if not self._trail or np.array_equal(target, here):
+            return target
+        share = min(self._sights.safe(here, target - here), self._pilot.caution.safe(target - here))
+        return target if share == 1 else here + share * (target - here)
+
+    def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
+        start = self._guard.settings
+        self._pilot.write(self.allowed(wanted, manner), "step")
+        written(move := self._guard.settings - start)
+        sight = self._measure("step")
+        solved = self._heeded(sight) and self._at_goal()
+        self._stepped_back = not sight.good or self._has_left(sight)
+        observation, info = self._observed(sight, solved)
+        return Turn(observation, self._sights.reward(sight), info, move, self._stepped_back)
+
+    def entry(self, shot: Shot) -> Entry:
+        readings = self._by_channel(shot.readings, shot.losses)
+        cells = {f"reading:{channel}": value for channel, value in readings.items()}
+        if shot.problem:
+            return Entry({"objective": math.nan, "reward": math.nan}, {"broken": ""}, cells, False, False, 0)
+        sight = Sight.of(self._aim, self._guard.settings, readings)
+        scores = {"objective": sight.value, "reward": self._sights.reward(sight)}
+        notes = {"broken": csv_cell(", ".join(map(str, sight.broken)))}
+        return Entry(
+            scores, notes, cells, sight.good and self._aim.meets_goal(sight.value), not sight.good, self.reserve()
+        )
+
+    def finish(self) -> bool:
+        with contextlib.suppress(Spent):
+            if self._has_left(self._trail[-1]):  # for a shot that was bad, or never taken
+                self._pilot.write(self._trail[-1].settings, "back")
+            if not self._is_confirmed:
+                self._walk(self._best, "best")
+            for _ in range(self._pace.retries + 1):
+                if self._check(until_done=True):
+                    break
+        if self._has_left(self._trail[-1]):
+            self._pilot.write(self._trail[-1].settings, "back")
+        self._gain = gain = self._sights.gain(self._before, self._checked or [self._trail[-1]])
+        if worse := self._aim.sign * (gain.after - gain.before) < -gain.error:
+            after, before = map(self._aim.told, (gain.after, gain.before))
+            self._findings.append(
+                f"The best settings read {after} when checked, which is worse than {before} at first."
+            )
+            self._gain = None
+        return not worse
+
+    def verdict(self) -> Verdict:
+        gain = self._gain
+        if gain is None and self._before and not self._guard.has_written:
+            gain = self._sights.gain(self._before, self._before)
+        scores = {"objective": self._aim.label, "gain": gain and gain._asdict(), "shots_past_a_constraint": self._past}
+        return Verdict(scores, bool(gain and self._aim.meets_goal(gain.after)), findings=(*self._findings,), gain=gain)
+
+    @property
+    def _best(self) -> np.ndarray:
+        trusted = self._agent.trusted()
+        return np.clip(self._sights.best if trusted is None else trusted, self._knobs.low, self._knobs.high)
+
+    @property
+    def _is_confirmed(self) -> bool:
+        values = [sight.value for sight in self._checked]
+        return bool(values) and self._aim.meets_goal(float(np.mean(values)))
+
+    def _has_left(self, sight: Sight) -> bool:
+        return self._knobs.steps_between(sight.settings, self._guard.settings) > 0
+
+    def _start(self) -> None:
+        sights = [self._measure("reset")]
+        while not sights[0].good and len(sights) < DOUBTED_START and self._pilot.shots.left >= self._pace.average:
+            sights.append(self._measure("reset"))
+        if 2 * sum(sight.good for sight in sights) <= len(sights):
+            fault = next(sight for sight in reversed(sights) if not sight.good).fault(self._aim)
+            raise MachineError(f"At the start, {fault}. Begin from settings at which all is well, or mend the file.")
+        self._trail.append(sights[-1])
+
+    def _at_goal(self) -> bool:
+        """One shot may be luck, so more are taken while their mean bears it out."""
+        if not self._aim.meets_goal(self._trail[-1].value):
+            return False
+        with contextlib.suppress(Spent):
+            self._check(until_done=False)
+        return self._is_confirmed
+
+    def _check(self, until_done: bool) -> bool:
+        """Measures the present settings again. False if they turn out to break a constraint, and were left."""
+        while len(self._checked) < self._checks and (until_done or not self._checked or self._is_confirmed):
+            sight = self._measure("check")
+            margins = np.mean([each.margins for each in (self._trail[-1], *self._checked, sight)], axis=0)
+            if math.isnan(sight.value) or (margins < 0).any():
+                self._checked = []
+                self._retreat(sight)
+                return False
+            self._checked.append(sight)
+        return True
+
+    def _walk(self, goal: np.ndarray, why: str) -> None:
+        """With a shot after each write. It ends early at a constraint, or where the guard holds it back."""
+        for _ in range(2 * self._knobs.steps_between(self._guard.settings, goal)):
+            target = self.allowed(goal, None)
+            if not self._knobs.steps_between(self._guard.settings, target):
+                return
+            self._pilot.shots.check_left(1)
+            self._pilot.write(target, why)
+            if not self._heeded(self._measure(why, 1)):
+                return
+
+    def _heeded(self, sight: Sight) -> bool:
+        """Whether it is good. If not, the knobs have stepped back."""
+        if not sight.good:
+            self._retreat(sight)
+            return False
+        if self._knobs.steps_between(self._trail[-1].settings, sight.settings) == 0:
+            self._trail.pop()
+        self._trail.append(sight)
+        if self._sights.is_constant:
+            raise MachineError(
+                f"The objective {self._aim.label} has been exactly {sight.value:g} at all settings so far, so nothing "
+                "shows the way. Check that it is live, or start where there is some signal."
+            )
+        return True
+
+    def _retreat(self, sight: Sight) -> None:
+        """Retraces the way, for as long as the shots stay bad. That is a fault if it goes on."""
+        for _ in range(self._pace.retries + 1):
+            if len(self._trail) > 1 and not self._has_left(self._trail[-1]):
+                self._trail.pop()
+            self._pilot.write(self._trail[-1].settings, "back")
+            if (sight := self._measure("back", 1)).good:
+                self._trail[-1] = sight
+                return
+        raise MachineError(f"Even at earlier settings, {sight.fault(self._aim)}. The machine may have changed.")
+
+    def _measure(self, why: str, count: int | None = None) -> Sight:
+        self._read_context()
+        try:
+            found = self._pilot.measure(why, count)
+            readings = self._by_channel(found.raw, found.losses)
+        except Unseen as fault:
+            readings = self._without_numbers(fault)
+        sight = Sight.of(self._aim, self._guard.settings, readings)
+        if self._checked and self._has_left(self._checked[-1]):
+            self._checked = []
+        if not self._guard.has_written and not math.isnan(sight.value):
+            self._before.append(sight)
+        if self._trail or sight.good:
+            self._sights.add(sight)
+        self._past += bool(sight.broken)
+        return sight
+
+    def _without_numbers(self, fault: Unseen) -> dict[str, float]:
+        """A move may take a spot off its screen. That is a bad shot, unless it was so without any move."""
+        signals = {place: why for place, why in fault.faults.items() if place >= len(self._monitors.names)}
+        if signals != fault.faults or set(signals.values()) != {"it gives no number"}:
+            raise fault
+        lost = [self._watched.channels[place] for place in signals]
+        if not self._trail or not self._has_left(self._trail[-1]):
+            raise MachineError(
+                f"{', '.join(lost)} reads NaN: its value is missing or invalid. Mend it, or start from settings at "
+                "which it can be read."
+            ) from None
+        return {**self._trail[-1].readings, **self._context, **dict.fromkeys([*lost, *self._aim.inputs], math.nan)}
+
+    def _read_context(self) -> None:
+        if self._context:
+            self._context = dict(zip(self._context, self._link.get([*self._context])[0].tolist(), strict=True))
+        for channel in filter(lambda channel: math.isnan(self._context[channel]), self._context):
+            raise MachineError(f"The channel {channel} reads NaN. Mend it, or take it out of [context].")
+
+    def _by_channel(self, readings: np.ndarray, losses: np.ndarray) -> dict[str, float]:
+        losses_by_name = dict(zip(self._losses, losses.tolist(), strict=True))
+        return self._watched.by_name(readings) | losses_by_name | self._context
+
+    def _observed(self, sight: Sight, solved: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        knobs, context = self._knobs, [sight.readings[channel] for channel in self._aim.context]
+        shares = np.clip((sight.settings - knobs.low) / (knobs.high - knobs.low), 0, 1)
+        info = {"objective": sight.value, "is_success": solved, "broken": tuple(map(str, sight.broken))}
+        info |= {"settings": knobs.by_name(sight.settings), "readings": dict(sight.readings)}
+        return np.hstack([shares, sight.margins, context]).astype(np.float32), info

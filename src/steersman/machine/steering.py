@@ -1,0 +1,96 @@
+"""The job of bringing an orbit to its reference."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from steersman.files import csv_cell
+from steersman.machine.description import Description
+from steersman.machine.guard import Guard
+from steersman.machine.job import Entry, Informant, Turn, Verdict
+from steersman.machine.pilot import Pilot
+from steersman.machine.roll_call import RollCall
+from steersman.machine.shots import Shot
+from steersman.machine.wrong_way import WrongWay
+
+if TYPE_CHECKING:
+    from steersman.envs.source import Manner
+
+
+class Steering:
+    ending = "The machine stays at the best settings seen."
+
+    def __init__(self, description: Description, pilot: Pilot, guard: Guard, agent: Informant) -> None:
+        self._knobs, self._monitors, self._pace = description.knobs, description.readings, description.shots
+        self._pilot, self._guard, self._roster = pilot, guard, pilot.evidence.roster
+        self._roll_call, self._wrong_way = RollCall(description, pilot), WrongWay(description, pilot, agent.findings)
+
+    def reserve(self) -> int:
+        return self._pilot.reserve(self._pilot.here)
+
+    def begin(self, offset: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
+        if offset is None:
+            self._pilot.measure("reset", kept=self.reserve())
+        else:
+            self._pilot.go_near_best(offset, "missteer", "reset")
+            self._wrong_way.begin()
+        return self._observed()
+
+    def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> np.ndarray:
+        return self._pilot.allowed(wanted, manner)[0]
+
+    def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
+        pilot, steady = self._pilot, manner == "steady"
+        before, (target, held) = pilot.evidence.now, pilot.allowed(wanted, manner)
+        pilot.check_seen(target)
+        spare = pilot.shots.left - self.reserve() > 2 * self._pace.average
+        if steady and spare and not held and (detour := self._roll_call.detour(target)) is not None:
+            pilot.write(detour, "check")
+            pilot.measure("check", 1)
+            target, held = pilot.allowed(target, manner)
+        start = self._guard.settings
+        pilot.write(target, "step")
+        written(self._guard.settings - start)
+        after = pilot.measure("step", kept=pilot.reserve(before) - 1)
+        if steady or manner is None:
+            self._wrong_way.check(before, wanted - before.settings, held, steady)
+        if manner:
+            self._roll_call.check_on_the_way(steady)
+        (observation, info), now = self._observed(), pilot.evidence.now
+        moved_on = self._knobs.steps_between(after.settings, now.settings) > 0
+        return Turn(observation, now.score.reward, info, after.settings - before.settings, moved_on)
+
+    def entry(self, shot: Shot) -> Entry:
+        monitors, roster, evidence = self._monitors, self._roster, self._pilot.evidence
+        readings = np.where(roster.masked | bool(shot.problem), math.nan, shot.readings)
+        rms, reward, solved = evidence.objective(readings)
+        left_out = {"masked": roster.masked, "distrusted": roster.distrusted}
+        notes = {kind: csv_cell(" ".join(itertools.compress(monitors.names, each))) for kind, each in left_out.items()}
+        seen = {"observation": monitors.observation(readings), "reading": shot.readings}
+        cells = {f"{kind}:{name}": value for kind in seen for name, value in monitors.by_name(seen[kind]).items()}
+        reserve = 0 if shot.problem else self._pilot.reserve(evidence.next(self._guard.settings, readings, shot.losses))
+        return Entry({"rms": rms, "reward": reward}, notes, cells, solved, False, reserve)
+
+    def finish(self) -> bool:
+        self._pilot.end_at_best()
+        return True
+
+    def verdict(self) -> Verdict:
+        pilot, flags = self._pilot, (self._roster.distrusted, self._roll_call.passed_over & self._roster.counted)
+        distrusted, unchecked = (tuple(itertools.compress(self._monitors.names, each)) for each in flags)
+        if pilot.here is None:
+            return Verdict({}, False, distrusted, unchecked)
+        best = min(each.cost for each in pilot.history)
+        scores = {"first_rms": pilot.evidence.first.cost, "best_rms": best, "last_rms": pilot.here.cost}
+        return Verdict(scores, self._roll_call.vouches_for(pilot.here), distrusted, unchecked)
+
+    def _observed(self) -> tuple[np.ndarray, dict[str, Any]]:
+        self._roll_call.check_goal()
+        now, knobs = self._pilot.evidence.now, self._knobs
+        info: dict[str, Any] = {"rms": now.cost, "is_success": self._roll_call.vouches_for(now)}
+        bounds = np.clip((np.array([knobs.low, knobs.high]) - now.settings) / knobs.step, [[-1], [0]], [[0], [1]])
+        info |= {"action_bounds": bounds.astype(np.float32), "masked_readings": self._roster.masked.copy()}
+        return self._monitors.observation(now.readings).astype(np.float32), info
