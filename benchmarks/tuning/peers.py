@@ -100,7 +100,9 @@ def scipy_search(bench, seed, method):
         }[method]
         extra = {"constraints": limits} if method.startswith("COBY") else {}
         shoot.cache_clear()
-        here = np.clip(minimize(objective, here, method=method, bounds=Bounds(-1, 1), options=options, **extra).x, -1, 1)
+        here = np.clip(
+            minimize(objective, here, method=method, bounds=Bounds(-1, 1), options=options, **extra).x, -1, 1
+        )
 
 
 XOPT = {

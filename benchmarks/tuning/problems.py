@@ -48,7 +48,9 @@ class Problem:
     def gain(self, settings, shot):
         """As a share of the possible one."""
         first = self.truth(self.start, 0)
-        return 0.0 if self.loss(settings) > SLACK * LIMIT else (self.truth(settings, shot) - first) / (self.best - first)
+        return (
+            0.0 if self.loss(settings) > SLACK * LIMIT else (self.truth(settings, shot) - first) / (self.best - first)
+        )
 
 
 def unit(vector):
@@ -165,7 +167,7 @@ def fel(rng):
 
 
 def ares(rng):
-    """The mean absolute error of the spot, of which each of the four values is read with 20 µm of noise."""
+    """The mean absolute error of the spot, of which each of the four values is read with 20 µm of noise. 0 is best."""
     import jax
 
     from steersman.beam.ares import ARES, LIMITS, TEST_START, TRIM
@@ -177,10 +179,8 @@ def ares(rng):
         last[:] = [np.asarray(_tracker()(state.machine, np.float32(settings * LIMITS)), float) - target]
         return abs(last[0]).mean()
 
-    start, options = np.float64(TEST_START / LIMITS), {"method": "Nelder-Mead", "options": {"maxfev": 1500}}
-    starts = [start, *(start + rng.normal(0, 0.15, (3, 5)))]
-    best = min(minimize(truth, each, (0,), bounds=[(-1, 1)] * 5, **options).fun for each in starts)
-    return Problem(truth, start, best, 75, lambda _, rng: abs(rng.normal(last[0], 20)).mean(), -1, TRIM)
+    start = np.float64(TEST_START / LIMITS)
+    return Problem(truth, start, 0, 75, lambda _, rng: abs(rng.normal(last[0], 20)).mean(), -1, TRIM)
 
 
 @functools.cache

@@ -12,14 +12,10 @@ from steersman.search.kernel import Frame, Shots
 from steersman.search.surface import Fit, Surface
 
 CAUTION = 1.3  # standard deviations that the objective is marked down by, in choosing the centre
-CLEAR, CLEAR_NOISE = 1.7, 0.6  # standard deviations by which the centre keeps within each limit, and the noise's share
-STEEPEST = 1.5  # the logarithm of the factor by which a load may grow in a step away from all shots
-OVERSHOOT, LIGHT = (
-    2.0,
-    0.1,
-)  # the load that it must not pass by that, unless its limit is hard; and the least share of it
-WALLS = 4  # a shot past a limit is kept this many times as long as another
-MOVE = 1.0
+CLEAR, CLEAR_NOISE = 1.4, 0.4  # standard deviations by which the centre keeps within a limit, and the noise's share
+STEEPEST, EARLY = 1.3, 1.2  # the logarithm of how far a load may grow in a step unseen, and the share more at first
+OVERSHOOT, LIGHT = 2.0, 0.1  # the load that it must not reach by that, unless its limit is hard; the least share of it
+WALLS = 4  # a shot past a limit is remembered this many times as long as another
 
 
 class Limits(NamedTuple):
@@ -123,7 +119,9 @@ class Belief:
         """A row for each load, under 0 where a wall may stand unseen: one that has been flat gives no warning."""
         worst = np.where(self.limits.shares < 1, 1, OVERSHOOT)[:, None]
         loads = [load.reading(load.guess(settings).mean) for load in self.surfaces[1:]] / worst
-        unseen = cdist(settings, self.memory.recent).min(axis=1) * min(1, 4 / settings.shape[1]) ** 0.25
+        (shots, knobs), nearest = self.memory.recent.shape, cdist(settings, self.memory.recent).min(axis=1)
+        # A move in many knobs is seldom straight at a wall, but the first few shots may not have faced it at all.
+        unseen = nearest * min(1, 4 / knobs) ** 0.25 * (1 + EARLY / (1 + (shots / (2 * knobs)) ** 2))
         return -np.log(np.maximum(loads, LIGHT)) - STEEPEST * unseen  # alg: footing
 
     def _filled(self, settings: np.ndarray, readings: np.ndarray) -> np.ndarray:
@@ -163,7 +161,7 @@ class Belief:
         frame, (low, high, _) = self.surfaces[0].frame, self.limits
         tried = np.clip(np.vstack([frame.centre, frame.shots.settings]), low, high)
         start, strides = tried[np.argmax(_fined(self._merits(tried), 100))], frame.strides
-        radius, nudges = MOVE * max(1, 0.5 / frame.reach), 1e-4 * np.eye(len(start) + 1, len(start), -1)
+        radius, nudges = max(1, 0.5 / frame.reach), 1e-4 * np.eye(len(start) + 1, len(start), -1)
 
         @functools.cache
         def at(*move: float) -> tuple[np.ndarray, np.ndarray]:

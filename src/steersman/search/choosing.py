@@ -8,14 +8,15 @@ from scipy.special import ndtr
 from steersman.search.belief import Belief
 from steersman.search.kernel import BOWL, SKEW
 
-SURE, NOISY = 2.7, 0.3  # standard deviations by which a shot keeps within each limit, and the noise's share in them
+SURE, NOISY = 3.2, 0.3  # standard deviations by which a shot keeps within each limit, and the noise's share in them
 FIRST_PROBE = 1.1  # steps; half of it where there are limits to keep
 FURTHEST, NEAREST = 1.8, 0.05  # reaches from the centre, and as a share of that
 CANDIDATES = 128
 NUDGE = 0.2  # reaches: the distance over which the slope at the centre is taken
-MURK = 0.03  # of the readings' span: a noise that it assumes, so as not to probe where the beam is all but gone
+MURK = 0.08  # of the readings' span: a noise that it assumes, so as not to probe where the beam is all but gone
 UNCHECKED, BESIDE = 6, 0.35  # shots, beyond one for each knob, after which one is taken within so many reaches
 SETTLED = 0.03  # of the gain so far: with less than that left to win here, it looks for other peaks
+BASE = 0.25  # of the gain: how far under the start it expects the readings to be, far from all shots
 BOLDNESS, DETOUR = 3.0, 0.1  # in scouting: the worth of full doubt, and the cost of a step, as shares of the gain
 
 
@@ -63,9 +64,11 @@ class Choice:
         objective, frame, memory, rng = self._objective, self._frame, self._belief.memory, self._rng
         start, top, spread = memory.first[0], objective.reading(self._star.mean[-1]), objective.fit.spread
         left, gain = self._doubt.trace() / (2 * self._bend), (top - start) / spread
-        if len(memory.recent) <= 3 * len(self._here) or left >= SETTLED * gain:  # alg: settled
+        if (
+            len(memory.recent) <= max(3, len(self._here) / 2) * len(self._here) or left >= SETTLED * gain
+        ):  # alg: settled
             return None
-        width, base = np.sqrt(gain / self._bend), min(objective.fit.expected.min(), start)
+        width, base = np.sqrt(gain / self._bend), start - BASE * (top - start)
         unit, readings = (top - base) / 2, objective.readings
         noise = (objective.scatter(readings) / unit) ** 2 + 0.05**2
 
@@ -82,7 +85,7 @@ class Choice:
         steps = np.ceil(abs(aims - self._here).max(axis=1))
         hope = np.minimum((mean - start) / (top - start), 10) + BOLDNESS * doubt - DETOUR * steps  # alg: scout
         legs = np.clip(aims, self._low, self._high)
-        worth = self._safely(legs, np.exp(hope) * (mean + unit * doubt > start))
+        worth = self._safely(legs, np.exp(hope) * (mean > start))
         return legs[worth.argmax()] if worth.max() > 0 else None
 
     def probe(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steersman.search.kernel import BOWL, FLOOR, JITTER, MISFIT, PARTS, SKEW, SLOPE, Frame
+from steersman.search.kernel import BOWL, FLOOR, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
 from steersman.search.surface import Fit, Surface
 from steersman.search.warp import Warp, warps_for
 
@@ -14,10 +14,10 @@ SHARED = 1.5 * ~np.isin(range(PARTS), [FLOOR, JITTER])  # the leeway that all bu
 USUAL_JITTER = 0.03  # of the reading
 USUAL_WARP = 3.0  # the logarithm of the odds for it
 # The centre and the stretch are fitted to the same shots, so these floors keep up the doubt about them.
-LEAST_SLOPE, LEAST_SKEW = 10.0, 1.0  # of the curvature, for all knobs together
+LEAST_SLOPE, LEAST_SKEW, LEAST_RIPPLES = 14.0, 1.0, 0.1  # of the curvature, for all knobs together
 OUTLYING = 8.0  # times its variance: a shot's squared miss from which it counts for less
-OWN, COUPLED, FEW_KNOBS = 0.25, 0.3, 6  # the prior of the stretch, on and off its diagonal
-OWN_TAIL = 0.5
+OWN, OWN_TAIL = 0.25, 0.5  # the leeway of a knob's own stretch, whose variance grows by this share of what it has
+COUPLED, FEW_KNOBS = 0.3, 6  # the leeway of its coupling to all others, which shrinks beyond so many knobs
 STRETCHING, MOST_STRETCHING = 0.25, 0.25  # the share of a Newton step that one shot takes, and its limit
 FIRST_LOAD = 0.25  # of the room under a limit: what a step is first thought to use up
 
@@ -33,7 +33,7 @@ def fitted(frame: Frame, readings: np.ndarray, fit: Fit, limit: float | None = N
     fit = fit._replace(spread=_spread(frame, readings, fit.expected, limit))
     warps = warps_for(readings, fit.expected, peaked)[: None if shots > knobs + 2 else 1]
     tried = [
-        Surface(frame, readings, fit._replace(warp=warp, sizes=_prior(fit, warp, readings) + fit.leanings), peaked)
+        Surface(frame, readings, fit._replace(warp=warp, sizes=_prior(fit, warp) + fit.leanings), peaked)
         for warp in warps
     ]
     # With the sizes' common factor integrated out, since they were fitted to only one of these.
@@ -55,14 +55,11 @@ def _spread(frame: Frame, readings: np.ndarray, expected: np.ndarray, limit: flo
     return float(max(np.std((readings + expected) / 2), unknown, 1e-6 * top, 1e-30))
 
 
-def _prior(fit: Fit, warp: Warp, readings: np.ndarray) -> np.ndarray:
+def _prior(fit: Fit, warp: Warp) -> np.ndarray:
     usual = USUAL.copy()
     usual[[SLOPE, SKEW]] /= len(fit.stretch) + 1
     usual[JITTER] = min(USUAL_JITTER**2, usual[JITTER] * (fit.spread / max(abs(warp.top), 1e-30)) ** 2)
-    return np.log(usual) + WARPED * (SHARED > 0) * np.log(warp.slope(warp.anchors(readings, fit.expected))).mean()
-
-
-WARPED = 2.0
+    return np.log(usual)
 
 
 def _improved(surface: Surface) -> Surface:
@@ -78,7 +75,8 @@ def _improved(surface: Surface) -> Surface:
     sizes = fit.sizes + np.clip(step, -1.5, 1.5)  # alg: sizes
     if surface.peaked:
         sizes[SLOPE] = max(sizes[SLOPE], np.logaddexp(sizes[BOWL], sizes[SKEW]) + np.log(LEAST_SLOPE / knobs))
-    sizes[SKEW] = max(sizes[SKEW], sizes[BOWL] + np.log(LEAST_SKEW / knobs))
+    for part, least in (SKEW, LEAST_SKEW), (RIPPLES, LEAST_RIPPLES):
+        sizes[part] = max(sizes[part], sizes[BOWL] + np.log(least / knobs))
     expected = surface.reading(surface.heights - surface.noise * weights)
     expected = np.clip(expected, surface.readings.min() - np.ptp(fit.expected), surface.readings.max())
     doubts = _doubts(surface, inverse.diagonal())
