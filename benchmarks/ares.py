@@ -10,6 +10,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gest_api.vocs import VOCS
 from scipy.optimize import minimize
 
 import steersman
@@ -17,6 +18,7 @@ from benchmarks.scores import Case, as_asked, parser_for, print_heading, print_r
 from steersman.beam.ares import LIMITS, TEST_START, TRIM
 from steersman.envs.registry import TASKS
 from steersman.envs.task import advance, advance_all, begin, begin_all
+from steersman.search import Bayes
 
 TRIALS, SHOTS = 300, 50
 COLUMNS = ("Median, µm", "90th percentile, µm", "% under 40 µm", "% of focus under 40 µm", "Shots to 20 µm")
@@ -77,6 +79,24 @@ def simplex_errors(task, seeds):
     return np.array([search(seed) for seed in seeds])
 
 
+def bayes_errors(task, seeds):
+    """It is told only the mean absolute error, keeps to the limit on a step, and spends its last shot on its best."""
+
+    def search(seed):
+        start, errors = dict(zip(vocs.variables, TEST_START / LIMITS, strict=True)), []
+        generator = Bayes(vocs, start, seed=int(seed), max_step=TRIM)
+        for shot in range(SHOTS + 1):
+            point = generator.suggest(1)[0] if shot < SHOTS else generator.best()
+            seen, true = np.asarray(jump(task, seed, np.int32(shot), np.float32([*point.values()]) * LIMITS))
+            generator.ingest([point | {"error": seen}])
+            errors.append(true)
+        return errors[1:]
+
+    vocs = VOCS(variables={name: [-1, 1] for name in ("Q1", "Q2", "CV", "Q3", "CH")}, objectives={"error": "MINIMIZE"})
+    task = jax.device_put(task)
+    return np.array([search(seed) for seed in seeds])
+
+
 def scores(errors_on, options, seeds):
     tasks = (steersman.make("ares", **options | {"trials": kind, "tolerance": 0}).task for kind in ("test", "focus"))
     test, focus = (np.asarray(errors_on(task, seeds)) for task in tasks)
@@ -93,8 +113,8 @@ def scores(errors_on, options, seeds):
 def runs(case, options, arguments):
     """Yields the scores of each seed, and the seconds that it trained for."""
     trials = np.arange(TRIALS, dtype=np.uint32) + 1000 * arguments.first_seed
-    if case.agent == "nelder-mead":
-        yield *scores(simplex_errors, options | {"observe": "error"}, trials), 0
+    if searched := {"nelder-mead": simplex_errors, "bayes": bayes_errors}.get(case.agent):
+        yield *scores(searched, options | {"observe": "error"}, trials), 0
     elif case.agent == "response":
         learner = steersman.Agent(case.agent, steersman.make("ares", observe="error"), **case.options).run.learner
         yield *scores(functools.partial(online_errors, learner), options | {"observe": "error"}, trials), 0
@@ -109,7 +129,7 @@ def runs(case, options, arguments):
 
 def main():
     parser = parser_for(__doc__)
-    parser.add_argument("method", help="nelder-mead, response, or an agent to train, such as apg or sac")
+    parser.add_argument("method", help="nelder-mead, bayes, response, or an agent to train, such as apg or sac")
     parser.add_argument("conditions", nargs="+", choices=CONDITIONS)
     arguments = parser.parse_args()
     print_heading("Method", "Condition", *COLUMNS, "Seconds of training")

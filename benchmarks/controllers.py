@@ -164,6 +164,8 @@ SUITES = {
             Case("linac4", "micado", "linac4", 100, seeds=10, curve=True),
             Case("linac4", "response", "linac4", 100, seeds=10, curve=True),
             Case("awake", "cobyla", "awake", 100, seeds=5, curve=True),
+            Case("awake", "nelder-mead", "awake", 200, seeds=5, curve=True),
+            Case("fel-drifting", "bayes", "fel-drifting", 200, seeds=10, curve=True),
             Case("awake", "gp-mpc", "awake", 100, seeds=5, curve=True),
             Case("fel", "ae-dyna", "fel", 450, seeds=3, curve=True),
         ],

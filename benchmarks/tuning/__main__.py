@@ -1,6 +1,6 @@
 """Races `bayes` against Xopt and SciPy on problems with one noisy reading: python -m benchmarks.tuning COMMAND FOLDER
 
-`run` keeps a file for each run in FOLDER, and goes on where it was stopped. `table` reads those. `time` needs no folder.
+`run` keeps a file for each run in FOLDER, and goes on where it was stopped. `table` reads those. `time` reads none.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The scores of the runs in a folder. Each peer is judged by whichever of its rules for the last settings suits it best."""
+"""The scores of the runs in a folder. A peer is judged by whichever rule for its last settings suits it best."""
 
 import json
 

@@ -8,6 +8,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from gest_api.vocs import VOCS
 
 import steersman
 from steersman.core.learner import Learner
@@ -16,6 +17,7 @@ from steersman.explain.course import PACKAGE, load_course
 from steersman.explain.source import LOOPS
 from steersman.run import compiled_loop, settings
 from steersman.run.recipe import Recipe
+from steersman.search import Bayes
 
 PAGES = load_course()
 TASKS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
@@ -49,6 +51,21 @@ def traced_lines(agent, options):
     return lines
 
 
+def lines_of_bayes():
+    """Its model runs in NumPy, so it is really run: on a wall with a prior and an outlier, and then to a higher peak."""
+    with lines_run() as lines:
+        steersman.Agent("bayes", "fel").learn(2).predict(np.zeros(4), deterministic=True)
+        vocs = VOCS(
+            variables={"x": [0, 1], "y": [0, 1]}, objectives={"f": "MAXIMIZE"}, constraints={"c": ["LESS_THAN", 1]}
+        )
+        search = Bayes(vocs, {"x": 0.3, "y": 0.4}, prior=[{"x": 0.5, "y": 0.5, "f": 1, "c": 0}])
+        for shot in range(60):
+            (point,) = search.suggest(1)
+            height = np.exp(-((point["x"] - 0.5) ** 2 + (point["y"] - 0.5) ** 2) / 0.05) + 1e-3 * np.sin(shot**2)
+            search.ingest([point | {"f": height * (shot != 30) + 5 * (shot > 55), "c": point["x"]}])
+    return lines
+
+
 def call_at_once(function, result, *arguments, vmap_method):
     """Runs a callback, which tracing would pass over, on arguments that are all ones."""
     return function(*(np.ones(np.shape(argument), jax.typeof(argument).dtype) for argument in arguments))
@@ -75,7 +92,8 @@ def on_host(statement):
 def test_the_cited_statements_are_reached(page):
     for condition in {row.condition for row in page.rows}:
         cited = [statement for row in page.rows if row.condition == condition for statement in page.statements(row)]
-        lines = traced_lines(page.agent, tomllib.loads(page.header.get("options", "")) | tomllib.loads(condition))
+        options = tomllib.loads(page.header.get("options", "")) | tomllib.loads(condition)
+        lines = lines_of_bayes() if page.agent == "bayes" else traced_lines(page.agent, options)
         assert unreached([statement for statement in cited if not on_host(statement)], lines) == []
 
 

@@ -128,6 +128,44 @@ def test_a_stopped_tuner_leaves_the_line_restored_or_restorable(ioc, number):
     assert not ioc.get(SET).any() and len(rows_of(Path("run/shots.csv"))) >= 4
 
 
+def describe_objective(budget):
+    """Two correctors bring the beam at two monitors to a place, while a third monitor stays within a window."""
+    knobs, (first, second, third) = FILE["knobs"] | {"names": LINE.correctors[:2], "missteer": 0}, X[2:5]
+    start = -LINE.values @ IDEAL
+    wanted = start + LINE.values[:, :2] @ [500, -400]
+    tables = {name: FILE[name] for name in ("machine", "charge", "losses")} | {
+        "knobs": knobs,
+        "objective": {"targets": {first: wanted[2], second: wanted[3]}},
+        "constraints": {third: {"above": start[4] - 2, "below": start[4] + 2}},
+        "shots": FILE["shots"] | {"budget": budget},
+    }
+    Path("spot.toml").write_text(tomli_w.dumps(tables))
+    return "spot.toml"
+
+
+@confined
+def test_bayes_tunes_an_objective_over_channel_access(ioc):
+    ioc.boot()
+    assert run(f"tune {describe_objective(30)} --agent bayes --out run --write")[0] == 0
+    left = LINE.values[2:4, :2] @ (ioc.get(SET[:2]) - [500, -400])
+    assert np.linalg.norm(left) < 0.1 * np.linalg.norm(LINE.values[2:4, :2] @ [500, -400])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@confined
+def test_a_stopped_run_of_bayes_ends_restored_or_restorable(ioc, number):
+    ioc.boot()
+    with started(f"tune {describe_objective(200)} --agent bayes --out run --write") as tuner:
+        while tuner.poll() is None and len(rows_of(Path("run/writes.csv"))) < 8:
+            time.sleep(0.1)
+        tuner.send_signal(number)
+    assert tuner.returncode == (143 if number == signal.SIGTERM else -9)
+    if number == signal.SIGKILL:
+        assert ioc.get(SET).any()
+        assert run("restore run")[0] == 0
+    assert not ioc.get(SET).any() and len(rows_of(Path("run/shots.csv"))) >= 8
+
+
 @confined
 def test_refusals_alarms_and_a_dead_server_do_not_pass_as_success(ioc):
     ioc.boot()

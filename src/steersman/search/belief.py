@@ -15,6 +15,7 @@ CAUTION = 1.3  # standard deviations that the objective is marked down by, in ch
 CLEAR, CLEAR_NOISE = 1.4, 0.4  # standard deviations by which the centre keeps within a limit, and the noise's share
 STEEPEST, EARLY = 1.3, 1.2  # the logarithm of how far a load may grow in a step unseen, and the share more at first
 OVERSHOOT, LIGHT = 2.0, 0.1  # the load that it must not reach by that, unless its limit is hard; the least share of it
+PRIOR_SHOTS, FADING = 8, 3  # earlier shots for each knob and three more, and how many each new shot replaces
 WALLS = 4  # a shot past a limit is remembered this many times as long as another
 
 
@@ -136,8 +137,11 @@ class Belief:
         return np.append(min(known.min(), known.max() - abs(known.max()) / 2) if len(known) else 0, loads)
 
     def _with_room(self) -> Memory:
-        memory = self.memory
-        if len(memory.readings) < capacity(len(memory.centre)):
+        """Earlier shots make way for this run's, so that a wrong prior cannot mislead it for long."""
+        memory, (shots, knobs) = self.memory, self.memory.recent.shape
+        earlier = min(len(memory.readings) - shots, max(0, PRIOR_SHOTS * (knobs + 3) - FADING * shots))
+        memory = memory.rows(slice(len(memory.readings) - shots - earlier, None))
+        if len(memory.readings) < capacity(knobs):
             return memory
         ages = np.where(memory.shots.earlier, np.inf, memory.shots.ages)
         dropped = np.argmax(ages / np.where((memory.readings[:, 1:] > self.ceilings).any(axis=1), WALLS, 1))

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from steersman.search.kernel import BOWL, FLOOR, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
+from steersman.search.kernel import BOWL, EARLIER_NOISE, FLOOR, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
 from steersman.search.surface import Fit, Surface
 from steersman.search.warp import Warp, warps_for
 
 ROUNDS = 2  # of fitting the sizes, for each shot
 # The prior of each part's variance, over that of the readings, and the standard deviation of its logarithm.
-USUAL = np.array([1.0, 0.7, 1.6, 0.03, 1e-3, 1e-3, 1e-3, 0.01, 0.1, 0.01, 0.09, 1e-3])
-LEEWAY = np.array([1.0, 1.5, 1.5, 2.5, 2.5, 3.0, 3.0, 3.0, 2.0, 1.7, 1.7, 1.5])
-SHARED = 1.5 * ~np.isin(range(PARTS), [FLOOR, JITTER])  # the leeway that all but the noises have in common
+USUAL = np.array([1.0, 0.7, 1.6, 0.03, 1e-3, 1e-3, 1e-3, 0.01, 0.3, 0.01, 0.09, 0.01, 1e-3])
+LEEWAY = np.array([1.0, 1.5, 1.5, 2.5, 2.5, 3.0, 3.0, 3.0, 2.0, 1.7, 1.7, 1.7, 1.5])
+SHARED = 1.5 * ~np.isin(
+    range(PARTS), [FLOOR, JITTER, EARLIER_NOISE]
+)  # the leeway that all but the noises have in common
 USUAL_JITTER = 0.03  # of the reading
 USUAL_WARP = 3.0  # the logarithm of the odds for it
 # The centre and the stretch are fitted to the same shots, so these floors keep up the doubt about them.

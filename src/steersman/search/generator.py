@@ -17,7 +17,7 @@ from steersman.search.choosing import next_shot
 
 USUAL_STEP = 0.1  # of a variable's range
 FIRST_TRIES = 3  # shots at the start, before it is taken to break a constraint or to give no reading
-SIMULATED = 20  # shots for each variable, and for two more
+SIMULATED = 10  # shots for each variable, and for two more
 Point = dict[str, Any]
 
 

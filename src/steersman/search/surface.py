@@ -45,7 +45,7 @@ class Surface:
         anchors = fit.warp.anchors(readings, fit.expected)
         self.slopes = fit.warp.slope(anchors)
         self.heights = self.height(anchors) + self.slopes * (readings - anchors) / fit.spread  # alg: tangent
-        self.noises = self._noises(anchors, frame.squares)
+        self.noises = self._noises(anchors, frame.squares, frame.shots.earlier)
         self.doubts = (self.slopes * fit.doubts / fit.spread) ** 2
         kernel = np.tensordot(sizes[:FLOOR], frame.parts, 1) + OFFSET
         self.noise = sizes[FLOOR:] @ self.noises + self.doubts + 1e-10 * kernel.diagonal()
@@ -103,9 +103,11 @@ class Surface:
         """The standard deviation of shots that read about this much."""
         return np.sqrt(self.sizes[FLOOR] * self.fit.spread**2 + self.sizes[JITTER] * readings**2)
 
-    def _noises(self, readings: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        slopes = self.fit.warp.slope(readings)
-        return np.array([slopes**2, (slopes * readings / self.fit.spread) ** 2, squares**3])  # alg: noise
+    def _noises(self, readings: np.ndarray, squares: np.ndarray, earlier: np.ndarray | bool = False) -> np.ndarray:
+        """A simulator's noise, or an earlier day's, says nothing of today's."""
+        gains = self.fit.warp.slope(readings) ** 2
+        own = gains * np.logical_not(earlier)
+        return np.array([own, own * (readings / self.fit.spread) ** 2, gains - own, squares**3])  # alg: noise
 
     def _kernel(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return OFFSET + sum(map(np.multiply, self.sizes[:DRIFT], shapes(one, other)))
