@@ -115,7 +115,7 @@ class Climbing:
 
     def verdict(self) -> Verdict:
         gain = self._gain
-        if gain is None and self._before and not self._guard.has_written:
+        if gain is None and self._trail and not self._guard.has_written:
             gain = self._sights.gain(self._before, self._before)
         scores = {"objective": self._aim.label, "gain": gain and gain._asdict(), "shots_past_a_constraint": self._past}
         return Verdict(scores, bool(gain and self._aim.meets_goal(gain.after)), findings=(*self._findings,), gain=gain)

@@ -130,7 +130,7 @@ class Shots:
                 shot.faults |= dict.fromkeys(np.flatnonzero(found).tolist(), f"it gives {fault.lower()}")
                 advice = f" If a monitor is broken, list it under masked{hint}."
                 problem = (
-                    f"{fault} from {monitors.listed(found)}.{advice * found[: len(found) - monitors.signals].any()}"
+                    f"{fault} from {monitors.listed(found)}.{advice * any(found[: len(found) - monitors.signals])}"
                 )
         return problem
 
