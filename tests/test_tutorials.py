@@ -49,6 +49,14 @@ def test_the_physicist_gets_from_a_twiss_file_to_an_exported_policy(tmp_path):
     assert np.linalg.norm(offsets + read_matrix(line / "R.csv").values @ kicks) < 0.85 * np.linalg.norm(offsets)
 
 
+def test_the_operator_tunes_the_fel_and_does_it_again_in_few_shots(tmp_path):
+    follow("operator", tmp_path)
+    monday, tuesday = (summary(tmp_path / "runs/fel" / day) for day in ("monday", "tuesday"))
+    for run in (monday, tuesday):
+        assert run["state"] == "best" and run["gain"]["before"] < 25 and run["gain"]["after"] > 88
+    assert tuesday["shots"] <= 15
+
+
 def test_the_researcher_gets_a_table_of_all_runs(tmp_path):
     follow("researcher", tmp_path)
     report = tmp_path / "runs/noise/report"
