@@ -193,7 +193,7 @@ def _tracker():
 
 
 def hartmann(rng):
-    """With the constants of Dixon and Szegő 1978, from a random start."""
+    """Hartmann's function of six variables, with its sign turned, from a random start."""
     heights = np.array([1, 1.2, 3, 3.2])
     rates = [[10, 3, 17, 3.5, 1.7, 8], [0.05, 10, 17, 0.1, 8, 14], [3, 3.5, 1.7, 10, 17, 8], [17, 8, 0.05, 10, 0.1, 14]]
     places = 1e-4 * np.array(

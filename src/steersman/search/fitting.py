@@ -65,7 +65,7 @@ def _prior(fit: Fit, warp: Warp) -> np.ndarray:
 
 
 def _improved(surface: Surface) -> Surface:
-    """A Newton step on the sizes, with the average information (Gilmour et al. 1995), and new outliers."""
+    """A Newton step on the sizes, with the average information, and new outliers."""
     fit, frame, weights, knobs = surface.fit, surface.frame, surface.weights, len(surface.frame.centre)
     inverse = surface.whitener.T @ surface.whitener
     precision = np.linalg.inv(np.diag(LEEWAY**2) + np.outer(SHARED, SHARED))

@@ -4,7 +4,6 @@ order: 228
 learns: a model
 idea: Fit a parabola with error bars to a noisy peak, and shoot where that best shows its top.
 choose: to raise or lower one noisy reading in the fewest shots, while losses stay within their limits.
-paper: Frazier et al. 2009, The Knowledge-Gradient Policy for Correlated Normal Beliefs
 symbol: x = settings here | the knobs' settings, in steps
 symbol: c = centre | the centre: the settings that it would leave now
 symbol: y = readings | a shot's objective, and its load on each limit, which is 1 at the limit
@@ -21,8 +20,8 @@ parabola on some scale, and coupled knobs tilt that parabola. This agent builds 
 shot on one flank also tells about the other.
 
 It keeps apart where it shoots and what it would leave. Shots on the top itself say little about where the top is, so
-it shoots on the flanks, and keeps a centre that it may never have tried. The rule for shooting is a knowledge
-gradient; the model and the rules for safety are our own. The same code is `steersman.search.Bayes`.
+it shoots on the flanks, and keeps a centre that it may never have tried. The rule for shooting is a kind of
+knowledge gradient, and it follows no single paper. The same code is `steersman.search.Bayes`.
 ---
 > include steps
   if there is no shot yet: stay  @ choosing.first
@@ -37,7 +36,7 @@ gradient; the model and the rules for safety are our own. The same code is `stee
     * It aims at nothing that it expects to be worse than the start.
   else: draw settings about $c$, half of them along the directions in doubt  @ choosing.candidates
     For each, find how far a shot there would move the slope $g$ at $c$. That is worth $\| \Delta g \|^2 / 2 h$  @ choosing.by-moving
-    ! The paper takes the best of a finite set. On a parabola, the gain has this closed form.
+    * That is what the top of a parabola rises by, when its slope turns out to be another.
     Add what it is worth that the setting itself may prove better than $c$  @ choosing.by-jumping
     Take the one that is worth most  @ choosing.probe
   $a \gets$ the move there  @ bayes.act
