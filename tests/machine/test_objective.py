@@ -357,7 +357,8 @@ def test_bayes_resumes_exactly_and_exports_the_way_to_its_best_settings(tmp_path
     policy, settings = runpy.run_path("policy_numpy.py")["Policy"](), dict.fromkeys(("M1X", "M1Y", "M2X", "M2Y"), 0.2)
     for _ in range(8):
         settings = {
-            name: settings[name] + move for name, move in policy.changes(policy(policy.observation(settings))).items()
+            name: settings[name] + move
+            for name, move in policy.changes(policy.predict(policy.observation(settings))[0]).items()
         }
     miss = steersman.beam.fel.POINTING @ (np.array([*settings.values()]) - 0.5)
     assert math.exp(-miss @ miss / (2 * 0.04**2)) > 0.95

@@ -33,7 +33,9 @@ SVD = "tune MACHINE.toml --agent svd --set matrix=R.csv"
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
     """Runs a command beside copies of the tutorial's files, and gives its status and all that it printed."""
-    monkeypatch.chdir(shutil.copytree(TUTORIAL, tmp_path, ignore=shutil.ignore_patterns("*.md"), dirs_exist_ok=True))
+    monkeypatch.chdir(
+        shutil.copytree(TUTORIAL, tmp_path, ignore=shutil.ignore_patterns("*.md", "FEL.*"), dirs_exist_ok=True)
+    )
     write_matrix("R.csv", read_matrix("line.tfs"))
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr(sys, "path", [*sys.path])

@@ -83,7 +83,7 @@ def check_log(log: Path, description: Description) -> None:
         warnings.warn(f"There is no {copy}, so the step and weight of {log} are not checked.", stacklevel=2)
         return
     then = read_description(copy)
-    aims = [each.aim and (each.aim.label, each.aim.sign) for each in (then, description)]
+    aims = [(each.aim.label, each.aim.sign) if each.aim else None for each in (then, description)]
     if aims[0] != aims[1]:
         raise UsageError(
             f"The log {log} is of {_job(aims[0])}, but {description.path} of {_job(aims[1])}. Give another."

@@ -99,7 +99,7 @@ class Driver:
         """The result, and where the knobs are then. A point that cannot be reached gets the last shot on the way."""
         knobs = self._description.knobs
         while True:
-            way = np.linalg.norm(action := self._action(goal, here))
+            way = float(np.linalg.norm(action := self._action(goal, here)))
             _, reward, solved, cut, seen = env.step(action)
             here = env.reset()[1] if cut else seen
             bad = bool(seen["broken"]) or np.isnan(seen["objective"])

@@ -160,8 +160,8 @@ class Shift:
             findings = list(self._agent.findings())
         at_goal, scores = error is None and verdict.reached, verdict.scores
         told = dict(self._roster.reasons), verdict.distrusted, verdict.unchecked, (*findings, *verdict.findings)
-        rms = scores.get("first_rms"), scores.get("last_rms")
-        self.result = Result(state, outcome, pilot.shots.taken, *rms, at_goal, *told, verdict.gain)
+        first, last = scores.get("first_rms"), scores.get("last_rms")
+        self.result = Result(state, outcome, pilot.shots.taken, first, last, at_goal, *told, verdict.gain)
         if self._folder is None:
             return
         summary: dict[str, Any] = {"state": state, "error": error and described(error), "shots": pilot.shots.taken}

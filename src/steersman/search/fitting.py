@@ -111,7 +111,7 @@ def _stretched(surface: Surface) -> Surface:
     by_square = 3 * surface.sizes[MISFIT] * frame.squares**2 * by_kernel.diagonal() - surface.curvature * weights
     gradient = traceless(frame.gradient(surface.sizes, by_kernel, by_square) - frame.stretch / leeway)  # alg: stretch
     step = traceless(gradient / (1 / leeway + shots / knobs + 2))
-    step *= min(STRETCHING, MOST_STRETCHING / max(np.linalg.norm(step, 2), 1e-12))
+    step *= min(STRETCHING, MOST_STRETCHING / max(float(np.linalg.norm(step, 2)), 1e-12))
     for share in (1, 0.25):
         moved = Frame(frame.shots, frame.centre, frame.stretch + share * step, frame.reach)  # alg: stretch
         other = Surface(moved, surface.readings, surface.fit._replace(stretch=moved.stretch), surface.peaked)

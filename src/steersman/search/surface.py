@@ -110,4 +110,4 @@ class Surface:
         return np.array([own, own * (readings / self.fit.spread) ** 2, gains - own, squares**3])  # alg: noise
 
     def _kernel(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return OFFSET + sum(map(np.multiply, self.sizes[:DRIFT], shapes(one, other)))
+        return np.add(OFFSET, sum(map(np.multiply, self.sizes[:DRIFT], shapes(one, other))))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, Scalar
+from jaxtyping import Array, PRNGKeyArray
 
 from steersman.agents.model_based.climber import Climber
 from steersman.core.algorithm import Choice
@@ -19,7 +19,7 @@ LOSS_ROOM = 0.5  # of the way from a loss's first value to the limit that ends t
 
 class State(NamedTuple):
     memory: Memory  # padded to its capacity
-    held: Scalar
+    held: Any  # the count of its shots
 
 
 class Bayes(Climber):

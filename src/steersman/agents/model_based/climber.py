@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from steersman.agents.model_based.controller import Controller
 from steersman.core.informed import Surroundings
@@ -40,7 +40,7 @@ class Climber(Controller):
     def is_broken(self, seen: View) -> Array:
         return (seen.margins[: self.tuning.constraints] < 0).any()
 
-    def toward(self, settings: Array, obs: Array) -> Array:
+    def toward(self, settings: ArrayLike, obs: Array) -> Array:
         """The action that goes straight there, as far as one shot may."""
-        move = settings - self.view(obs).settings
+        move = jnp.asarray(settings) - self.view(obs).settings
         return move / jnp.maximum(1, abs(move).max()) * jnp.array(self.tuning.strides)

@@ -44,8 +44,8 @@ class DirectSearch(Corrector):
 
     def inform(self, surroundings: Surroundings) -> Any:
         if surroundings.devices and surroundings.devices.tuning:
-            own = {"actions": self.actions, "needs": self.needs, "radius": self.radius, "memory": self.memory}
-            return ObjectiveSearch(method=self.method, **own).inform(surroundings)
+            search = ObjectiveSearch(actions=self.actions, method=self.method, memory=self.memory, radius=self.radius)
+            return search.inform(surroundings)
         return super().inform(surroundings).replace(needs=self.needs.replace(frame_stack=self.memory + 1))
 
     def init(self, key: PRNGKeyArray, obs: Array) -> Moves:
