@@ -52,7 +52,7 @@ def traced_lines(agent, options):
 
 
 def lines_of_bayes():
-    """Its model runs in NumPy, so it is really run: on a wall with a prior and an outlier, and then to a higher peak."""
+    """Its model runs in NumPy, so it is really run: with a wall, a prior, an outlier and a higher peak."""
     with lines_run() as lines:
         steersman.Agent("bayes", "fel").learn(2).predict(np.zeros(4), deterministic=True)
         vocs = VOCS(

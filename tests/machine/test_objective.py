@@ -41,7 +41,7 @@ class Laser:
 
     def __init__(self, wall=0.7, noise=0.02, seed=0, **forced):
         self.wall, self.noise, self.rng, self.forced = wall, noise, np.random.default_rng(seed), forced
-        self.trail = [np.array(START)]
+        self.trail, self.shots = [np.array(START)], 0
 
     @property
     def energy(self):
@@ -53,6 +53,7 @@ class Laser:
 
     def get(self, channels):
         a, b = here = self.trail[-1]
+        self.shots += "E" in channels
         scatter = self.rng.normal(1, self.noise, 2)
         values = {"A": a, "B": b, "E": self.energy * scatter[0], "DOSE": self.dose(here) * scatter[1]}
         values |= {"X": 3 * a + 1e-6 * self.rng.normal() + 1, "Y": a + 2 * b, "T": 21.5}
@@ -126,7 +127,7 @@ def test_a_shot_past_a_constraint_or_off_the_screen_is_shown_and_undone_and_the_
         env.reset()
         first = env.step([1, -1])[1]
         observation, reward, solved, cut, info = env.step([1, -1])
-        assert (solved, cut) == (False, True) and reward < first / 2 and observation[0] == pytest.approx(0.7)
+        assert (solved, cut) == (False, True) and reward < min(first, 24) and observation[0] == pytest.approx(0.7)
         assert (observation[2] < 0, info["broken"]) == ((False, ()) if forced else (True, ("DOSE below 4",)))
         assert laser.trail[-1] == pytest.approx([0.2, 0.3]) and env.reset()[0][0] == pytest.approx(0.6)
         assert not env.step([0.2, -0.2])[3]
@@ -176,6 +177,54 @@ def test_a_lucky_shot_does_not_pass_for_the_goal(tmp_path):
         assert [env.step([0.5, 0])[2] for _ in range(2)] == [False, True]
     assert env.result.reached and (env.result.gain.before, env.result.gain.after) == (30, 92.5)
     assert laser.trail[-1].tolist() == [0.2, 0.5]
+
+
+def at_shots(values, usual):
+    """A reading that has these `values` in the shots of these numbers."""
+
+    def reading(laser):
+        return values.get(laser.shots, usual(laser))
+
+    return reading
+
+
+@pytest.mark.parametrize("outliers", [{1: 150.0}, {24: 0.0, 25: 0.0}], ids=["first", "check"])
+def test_an_outlier_at_either_end_does_not_throw_a_good_run_away(tmp_path, outliers):
+    laser = Laser(E=at_shots(outliers, lambda laser: laser.energy), T=at_shots({9: math.nan}, lambda _: 20.0))
+    env = writing(tmp_path, laser, shots={"budget": 25}, context={"channels": ["T"]})
+    assert optimize(env, Bayes(env.vocs)).state == "best" and laser.energy > 90
+
+
+def test_settings_whose_checks_break_a_constraint_are_left(tmp_path):
+    laser = Laser(DOSE=lambda laser: 4.2 if laser.shots > 3 and laser.trail[-1][0] > 0.3 else 0.5)
+    with writing(tmp_path, laser) as env:
+        env.reset()
+        env.step([1, -1])
+        env.trust(env.step([1, -1])[4]["settings"])
+    assert laser.trail[-1] == pytest.approx([0.2, 0.3]) and "failed their check" in env.outcome
+
+
+def test_a_saved_model_outlasts_another_step_and_frozen_it_is_kept_from_a_new_wall(tmp_path):
+    env = writing(tmp_path, Laser())
+    learn(agent := steersman.Agent("bayes", env), env)
+    agent.save(tmp_path / "first")
+    env = writing(tmp_path, laser := Laser(), "gentle", knobs={"max_step": 0.1}, shots={"budget": 25})
+    learn(agent := steersman.load(tmp_path / "first", env), env)
+    agent.save(tmp_path / "second")
+    assert laser.energy > 95
+    for wall, least in (0.9, 95), (0.35, 50):
+        env = writing(tmp_path, laser := Laser(wall), str(wall), knobs={"max_step": 0.1}, shots={"budget": 20})
+        with env, contextlib.suppress(Stopped):
+            steersman.load(tmp_path / "second").evaluate(9, env=env)
+        assert laser.energy > least and sum(laser.dose(each) > 4 for each in laser.trail) <= 1
+    assert "as near" in env.outcome
+
+
+def test_mis_steering_makes_short_episodes_around_the_best_settings(tmp_path):
+    file = describe(tmp_path, knobs={"missteer": 0.1})
+    env = MachineEnv(file, machine=Laser(), write=True, out=tmp_path / "run", missteer=True)
+    learn(steersman.Agent("bayes", env), env)
+    assert len({row["episode"] for row in rows_of(tmp_path / "run/shots.csv") if row["why"] == "missteer"}) >= 2
 
 
 def test_settings_that_prove_worse_than_the_start_are_not_left(tmp_path):
@@ -305,6 +354,7 @@ def test_a_generators_far_point_is_reached_in_steps_and_one_behind_a_wall_is_ans
         ({"A": [-2, 1]}, "MAXIMIZE", {}, UsageError, "bounds on A pass the machine's"),
         ({"C": [0, 1]}, "MAXIMIZE", {}, UsageError, "Unknown variable of the generator"),
         ({"A": [0, 1]}, "MINIMIZE", {}, UsageError, "must MAXIMIZE E"),
+        ({"A": [0, 1]}, "MAXIMIZE", None, MachineError, "The generator failed in suggest"),
         ({"A": [0, 1]}, "MAXIMIZE", {"A": math.nan}, MachineError, "one point with finite values"),
     ],
 )

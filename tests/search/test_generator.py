@@ -130,6 +130,17 @@ def test_a_seed_decides_the_points_and_a_copy_goes_on_alike():
     assert copy.deepcopy(first).suggest(2) == first.suggest(2)
 
 
+def test_results_may_carry_read_backs_that_differ_a_little():
+    search = run(Bayes(vocs(), START), lambda point: {"a": point["a"] + 0.002, "y": peak(point)}, 20)
+    assert peak(search.best()) > 0.95
+
+
+@pytest.mark.parametrize(("limit", "level", "noise"), [(4, 3.8, 0.1), (0, -3e-10, 1e-11), (1200.5, 1200, 0.05)])
+def test_a_constraint_that_idles_near_its_limit_does_not_hold_it_up(limit, level, noise):
+    rng, search = np.random.default_rng(0), Bayes(vocs(constraints={"c": ["LESS_THAN", limit]}), START)
+    assert peak(run(search, lambda point: {"y": peak(point), "c": rng.normal(level, noise)}, 35).best()) > 0.9
+
+
 def test_without_a_start_it_goes_on_from_the_last_result():
     search = Bayes(vocs(), max_step={"a": 0.01})
     with pytest.raises(UsageError, match="present settings"):

@@ -15,11 +15,11 @@ from steersman.search.warp import Warp
 NO_CONTEXT = np.zeros(0)
 
 
-def believed(settings, readings, loads=0):
+def believed(settings, readings):
     knobs = settings.shape[1]
-    belief = Belief(Memory.blank(knobs, loads, 0), Limits(np.full(knobs, -9), np.full(knobs, 9), np.ones(loads)))
-    for at, values in zip(settings, readings, strict=True):
-        belief = belief.after(at, np.atleast_1d(values), NO_CONTEXT)
+    belief = Belief(Memory.blank(knobs, 0, 0), Limits(np.full(knobs, -9), np.full(knobs, 9), np.ones(0)))
+    for at, value in zip(settings, readings, strict=True):
+        belief = belief.after(at, value, np.zeros(0), NO_CONTEXT)
     return belief
 
 
@@ -83,5 +83,5 @@ def test_a_full_memory_forgets_the_oldest_shots_but_keeps_those_that_met_a_wall(
         memory = memory.plus(at, np.array([np.cos(at[0]), 2.0 if shot == 1 else 0.5]), NO_CONTEXT)
     belief = Belief(memory, Limits(np.array([-9]), np.array([9]), np.ones(1)))
     for at in settings[-5:]:
-        belief = belief.after(at, np.array([np.cos(at[0]), 0.5]), NO_CONTEXT)
+        belief = belief.after(at, np.cos(at[0]), np.array([0.5]), NO_CONTEXT)
     assert belief.memory.shots.settings.tolist() == settings[[1, *range(6, count)]].tolist()

@@ -97,7 +97,7 @@ def noted(result: Result) -> list[tuple[str, str]]:
         rows.append(
             ("Unchecked", f"{', '.join(result.unchecked)}: hardly moved, so the goal was judged without them too")
         )
-    return rows + [("Agent", finding) for finding in result.findings]
+    return rows + [("Agent" if result.first_rms is not None else "Found", finding) for finding in result.findings]
 
 
 def show_changes(title: str, changes: Changes, knobs: Knobs) -> None:

@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from steersman.envs.source import Manner
 
 MOST_CHECKS, SHOTS_A_CHECK = 5, 15  # the measurements that check settings, and the budget that pays for each
+OFTEN = 0.2  # of the shots
+SHORT = 0.1  # of a step, on average: a way that ends further than this from its goal was cut short
 DOUBTED_START = 3  # measurements of a start that seems to break a constraint, of which most must keep it
 
 
 class Climbing:
-    ending = "The machine stays at the settings that the model trusts most."
-
     def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
         assert description.aim
         self._aim, self._knobs, self._pace = description.aim, description.knobs, description.shots
@@ -41,6 +41,8 @@ class Climbing:
         self._context = dict.fromkeys(self._aim.context, math.nan)
         self._stepped_back, self._past, self._findings = False, 0, list[str]()
         self._gain: Gain | None = None
+        self._manner: Manner | None = None  # of the agent's last step
+        self.ending = "The machine stays at the settings that the model trusts most."
 
     def reserve(self) -> int:
         """A step, the way back from it, the way to the best settings, and their check."""
@@ -68,11 +70,12 @@ class Climbing:
             target = limited(self._knobs, here, wanted)
         if not self._trail or np.array_equal(target, here):
             return target
-        share = min(self._sights.safe(here, target - here), self._pilot.caution.safe(target - here))
+        # A fixed policy would learn nothing from a broken constraint, and so would break it again.
+        share = min(self._sights.safe(here, target - here, manner == "steady"), self._pilot.caution.safe(target - here))
         return target if share == 1 else here + share * (target - here)
 
     def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
-        start = self._guard.settings
+        start, self._manner = self._guard.settings, manner
         self._pilot.write(self.allowed(wanted, manner), "step")
         written(move := self._guard.settings - start)
         sight = self._measure("step")
@@ -98,27 +101,42 @@ class Climbing:
             if self._has_left(self._trail[-1]):  # for a shot that was bad, or never taken
                 self._pilot.write(self._trail[-1].settings, "back")
             if not self._is_confirmed:
-                self._walk(self._best, "best")
+                self._walk(best := self._best, "best")
+                if abs(best - self._guard.settings).dot(1 / self._knobs.max_step) > SHORT * len(best):
+                    self.ending = "The machine stays as near to the model's best settings as its limits let it go."
             for _ in range(self._pace.retries + 1):
                 if self._check(until_done=True):
                     break
+                self.ending = "The best settings failed their check, so the machine stays at earlier ones."
         if self._has_left(self._trail[-1]):
             self._pilot.write(self._trail[-1].settings, "back")
-        self._gain = gain = self._sights.gain(self._before, self._checked or [self._trail[-1]])
-        if worse := self._aim.sign * (gain.after - gain.before) < -gain.error:
-            after, before = map(self._aim.told, (gain.after, gain.before))
+        if not (checked := [sight for sight in self._checked if not math.isnan(sight.value)]):
             self._findings.append(
-                f"The best settings read {after} when checked, which is worse than {before} at first."
+                "No shots were left to check the last settings, so the gain is that of an earlier one."
             )
-            self._gain = None
-        return not worse
+        gain = self._sights.gain(self._before, checked or [self._trail[-1]])
+        if self._aim.sign * (gain.after - gain.before) < -gain.error:
+            after, before = map(self._aim.told, (gain.after, gain.before))
+            told = f"The last settings read {after}, which is worse than {before} at first."
+            if self._sights.prefers(self._before[0], self._trail[-1]):
+                self._findings.append(told)
+                return False
+            self._findings.append(f"{told} The other shots say otherwise, so that was an outlier or a drift.")
+        self._gain = gain
+        return True
 
     def verdict(self) -> Verdict:
         gain = self._gain
         if gain is None and self._trail and not self._guard.has_written:
             gain = self._sights.gain(self._before, self._before)
         scores = {"objective": self._aim.label, "gain": gain and gain._asdict(), "shots_past_a_constraint": self._past}
-        return Verdict(scores, bool(gain and self._aim.meets_goal(gain.after)), findings=(*self._findings,), gain=gain)
+        reached = gain is not None and self._aim.meets_goal(gain.after) and (self._is_confirmed or not self._checked)
+        shots, findings = self._pilot.shots.taken, list(self._findings)
+        if self._past > max(OFTEN * shots, DOUBTED_START):
+            findings.append(
+                f"{self._past} of {shots} shots broke a constraint. If that is its noise, ease it or raise average."
+            )
+        return Verdict(scores, reached, findings=tuple(findings), gain=gain)
 
     @property
     def _best(self) -> np.ndarray:
@@ -127,8 +145,11 @@ class Climbing:
 
     @property
     def _is_confirmed(self) -> bool:
-        values = [sight.value for sight in self._checked]
-        return bool(values) and self._aim.meets_goal(float(np.mean(values)))
+        return 2 * sum(sight.good and self._aim.meets_goal(sight.value) for sight in self._checked) > len(self._checked)
+
+    @property
+    def _is_failing(self) -> bool:
+        return 2 * sum(not sight.good for sight in self._checked) > len(self._checked)
 
     def _has_left(self, sight: Sight) -> bool:
         return self._knobs.steps_between(sight.settings, self._guard.settings) > 0
@@ -143,7 +164,7 @@ class Climbing:
         self._trail.append(sights[-1])
 
     def _at_goal(self) -> bool:
-        """One shot may be luck, so more are taken while their mean bears it out."""
+        """One shot may be luck, so more are taken while most of them bear it out."""
         if not self._aim.meets_goal(self._trail[-1].value):
             return False
         with contextlib.suppress(Spent):
@@ -152,20 +173,26 @@ class Climbing:
 
     def _check(self, until_done: bool) -> bool:
         """Measures the present settings again. False if they turn out to break a constraint, and were left."""
-        while len(self._checked) < self._checks and (until_done or not self._checked or self._is_confirmed):
-            sight = self._measure("check")
-            margins = np.mean([each.margins for each in (self._trail[-1], *self._checked, sight)], axis=0)
-            if math.isnan(sight.value) or (margins < 0).any():
-                self._checked = []
-                self._retreat(sight)
-                return False
-            self._checked.append(sight)
-        return True
+        try:
+            while len(self._checked) < self._checks + self._is_failing:  # one more, since a bad shot may be noise
+                if self._checked and not (until_done or self._is_confirmed):
+                    break
+                sight = self._measure("check")  # which may begin the list anew
+                self._checked.append(sight)
+                if self._is_failing and len(self._checked) > 1:
+                    break
+        except Spent:
+            if not self._is_failing:
+                raise
+        if failed := self._is_failing:
+            self._checked = []
+            self._retreat()
+        return not failed
 
     def _walk(self, goal: np.ndarray, why: str) -> None:
         """With a shot after each write. It ends early at a constraint, or where the guard holds it back."""
         for _ in range(2 * self._knobs.steps_between(self._guard.settings, goal)):
-            target = self.allowed(goal, None)
+            target = self.allowed(goal, "steady" if self._manner == "steady" else None)
             if not self._knobs.steps_between(self._guard.settings, target):
                 return
             self._pilot.shots.check_left(1)
@@ -176,7 +203,7 @@ class Climbing:
     def _heeded(self, sight: Sight) -> bool:
         """Whether it is good. If not, the knobs have stepped back."""
         if not sight.good:
-            self._retreat(sight)
+            self._retreat()
             return False
         if self._knobs.steps_between(self._trail[-1].settings, sight.settings) == 0:
             self._trail.pop()
@@ -188,7 +215,7 @@ class Climbing:
             )
         return True
 
-    def _retreat(self, sight: Sight) -> None:
+    def _retreat(self) -> None:
         """Retraces the way, for as long as the shots stay bad. That is a fault if it goes on."""
         for _ in range(self._pace.retries + 1):
             if len(self._trail) > 1 and not self._has_left(self._trail[-1]):
@@ -200,7 +227,8 @@ class Climbing:
         raise MachineError(f"Even at earlier settings, {sight.fault(self._aim)}. The machine may have changed.")
 
     def _measure(self, why: str, count: int | None = None) -> Sight:
-        self._read_context()
+        if self._context:
+            self._read_context()
         try:
             found = self._pilot.measure(why, count)
             readings = self._by_channel(found.raw, found.losses)
@@ -230,10 +258,11 @@ class Climbing:
         return {**self._trail[-1].readings, **self._context, **dict.fromkeys([*lost, *self._aim.inputs], math.nan)}
 
     def _read_context(self) -> None:
-        if self._context:
-            self._context = dict(zip(self._context, self._link.get([*self._context])[0].tolist(), strict=True))
-        for channel in filter(lambda channel: math.isnan(self._context[channel]), self._context):
-            raise MachineError(f"The channel {channel} reads NaN. Mend it, or take it out of [context].")
+        """One that fails for a while keeps its last value."""
+        for channel, value in zip(self._context, self._link.get_any([*self._context])[0].tolist(), strict=True):
+            if math.isnan(value) and not self._trail:
+                raise MachineError(f"The channel {channel} cannot be read. Mend it, or take it out of [context].")
+            self._context[channel] = self._context[channel] if math.isnan(value) else value
 
     def _by_channel(self, readings: np.ndarray, losses: np.ndarray) -> dict[str, float]:
         losses_by_name = dict(zip(self._losses, losses.tolist(), strict=True))

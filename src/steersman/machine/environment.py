@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from steersman.envs.task import Devices
     from steersman.run.run import Run
 
+SHORT_EPISODE = 10  # steps, between random moves around an objective
+
 
 class MachineEnv(gymnasium.Env):
     """The machine that `file` describes, behind its guard. It moves only inside a `with` block.
@@ -74,6 +76,8 @@ class MachineEnv(gymnasium.Env):
             raise UsageError(f"Mis-steering needs limits of its own. Set missteer under [knobs] in {file}.")
         if self._writes and out is None:
             raise UsageError("Writing needs a folder for the initial settings and the log. Give a new one as out.")
+        if missteer and description.aim and "horizon" not in description.contents["shots"]:
+            pace = pace._replace(horizon=SHORT_EPISODE)
         self._folder = None if out is None else Folder(out)
         if self._folder:
             self._folder.check_new()

@@ -12,6 +12,7 @@ from steersman.errors import UsageError, unknown
 from steersman.machine.description import Description
 from steersman.machine.environment import MachineEnv
 from steersman.machine.errors import MachineError, Stopped
+from steersman.machine.link import described
 from steersman.machine.shift import Result
 from steersman.options import Real, checked
 
@@ -64,7 +65,7 @@ class Driver:
         _, info = env.reset()
         if info["is_success"]:
             return None
-        self._generator.ingest([self._result({}, info, None)])
+        self._call("ingest", [self._result({}, info, None)])
         return self._action(self._suggested(info)[1], info)
 
     def steer(self, env: MachineEnv, to_the_last_shot: bool, seed: int) -> None:
@@ -72,15 +73,21 @@ class Driver:
         result = self._result({}, here, None)
         try:
             while not here["is_success"]:
-                self._generator.ingest([result])
-                if callable(best := getattr(self._generator, "best", None)):
-                    env.trust(here["settings"] | best())
+                self._call("ingest", [result])
+                if callable(getattr(self._generator, "best", None)):
+                    env.trust(here["settings"] | self._call("best"))
                 result, here = self._tried(env, *self._suggested(here), here)
         finally:
             getattr(self._generator, "finalize", lambda: None)()
 
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._generator, method)(*arguments)
+        except Exception as error:
+            raise MachineError(f"The generator failed in {method}: {described(error)}") from error
+
     def _suggested(self, here: Mapping[str, Any]) -> tuple[dict[str, Any], np.ndarray]:
-        points, knobs = self._generator.suggest(1), self._description.knobs
+        points, knobs = self._call("suggest", 1), self._description.knobs
         try:
             (point,) = points
             wanted = [point[name] if name in self._vocs.variables else here["settings"][name] for name in knobs.names]

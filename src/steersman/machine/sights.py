@@ -14,7 +14,8 @@ from steersman.search.bounds import Bound, fine
 
 HEADROOM = 0.8  # of the way from a loss's first value to its limit: how far the guard lets any agent take it
 SURE = 2.0  # standard deviations
-SHARES = 0.75 ** np.arange(16)  # of a move, to choose from
+OUTLYING = 4.0  # standard deviations from the median
+SHARES = np.append(0.75 ** np.arange(16), 0)  # of a move, to choose from
 
 
 class Sight(NamedTuple):
@@ -52,8 +53,7 @@ class Sights:
     def add(self, sight: Sight) -> None:
         aim = self._aim
         context = np.array([sight.readings[channel] for channel in aim.context])
-        readings = np.append(aim.sign * sight.value, 1 - sight.margins)
-        self._belief = self._belief.after(self._steps(sight.settings), readings, context)
+        self._belief = self._belief.after(self._steps(sight.settings), aim.sign * sight.value, sight.margins, context)
         if sight.good:
             reward = aim.reward(sight.value)
             self._worst, self._best = min(self._worst, reward), max(self._best, reward)
@@ -72,22 +72,29 @@ class Sights:
     def is_constant(self) -> bool:
         return self._belief.memory.is_constant
 
-    def safe(self, here: np.ndarray, move: np.ndarray) -> float:
+    def safe(self, here: np.ndarray, move: np.ndarray, all_limits: bool) -> float:
         """The share of `move` that keeps clear of the losses' limits, or at least comes no nearer than `here` is."""
-        if not (hard := len(self._aim.losses)):
+        if not (count := len(self._aim.bounds if all_limits else self._aim.losses)):
             return 1.0
-        settings = self._steps(here + np.append(SHARES, 0)[:, None] * move)
-        room = np.vstack([self._belief.room(settings, SURE)[-hard:], self._belief.footing(settings)[-hard:]])
-        return float(np.append(SHARES, 0)[(room >= np.minimum(room[:, -1:], 0)).all(axis=0).argmax()])
+        settings = self._steps(here + SHARES[:, None] * move)
+        room = np.vstack([self._belief.room(settings, SURE)[-count:], self._belief.footing(settings)[-count:]])
+        return float(SHARES[(room >= np.minimum(room[:, -1:], 0)).all(axis=0).argmax()])
+
+    def prefers(self, one: Sight, other: Sight) -> bool:
+        """By the model, which has seen all shots and so knows an outlier."""
+        first, second = self._belief.surfaces[0].guess(self._steps(np.array([one.settings, other.settings]))).mean
+        return bool(first > second)
 
     def gain(self, before: Sequence[Sight], after: Sequence[Sight]) -> Gain:
         """So few shots tell their own noise badly, so it is taken to be at least what the whole run has shown."""
-        means, variance = [], 0.0
-        for values in ([sight.value for sight in sights] for sights in (before, after)):
-            means.append(mean := float(np.mean(values)))
-            noise = float(self._belief.surfaces[0].scatter(np.array(mean)))
-            variance += max(noise**2, float(np.var(values, ddof=1)) if len(values) > 1 else 0) / len(values)
-        return Gain(means[0], means[1], 2 * math.sqrt(variance), len(after))
+        levels, variance = [], 0.0
+        for values in (np.array([sight.value for sight in sights]) for sights in (before, after)):
+            middle = float(np.median(values))
+            noise = float(self._belief.surfaces[0].scatter(np.array(self._aim.sign * middle)))
+            usual = abs(values - middle) <= max(OUTLYING * noise, 2 * np.median(abs(values - middle)))
+            levels.append(float(values[usual].mean()))
+            variance += max(noise**2, values[usual].var(ddof=1) if usual.sum() > 1 else 0) / usual.sum()
+        return Gain(levels[0], levels[1], 2 * math.sqrt(variance), len(after))
 
     def _steps(self, settings: np.ndarray) -> np.ndarray:
         return (settings - self._knobs.low) / self._knobs.max_step

@@ -43,9 +43,9 @@ def distrusted(run: Run) -> np.ndarray:
 
 def trusted_settings(run: Run) -> np.ndarray | None:
     """Those that the agent's model would leave, as shares of the knobs' ranges."""
-    if not isinstance(algorithm := run.learner.algorithm, Bayes) or not (state := run.progress.policy.state).held:
+    if not isinstance(run.learner.algorithm, Bayes) or not (state := run.progress.policy.state).held:
         return None
-    return np.array(state.memory.centre, float) / algorithm.spans
+    return np.array(state.memory.centre, float)
 
 
 def response_matrix(run: Run) -> Response:

@@ -145,6 +145,9 @@ class Recipe(NamedTuple):
         algorithm = fit(self.agent, self.settings.algorithm, *spaces, env_name)
         if isinstance(algorithm, Informed):
             devices = source.devices if source and not self.restored else self.devices
+            now = self.present_source.devices if devices and devices.tuning and self.present_source else None
+            if devices and now and now.readings == devices.readings:  # whose step or goal may have changed
+                devices = now
             return algorithm.inform(Surroundings(*spaces, devices, self.restored))
         if isinstance(algorithm, Simulating):
             with contextlib.suppress(UsageError) if self.restored else contextlib.nullcontext():  # it can still play

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
+from steersman.search.bounds import fine
 from steersman.search.fitting import blank_fit, fitted
 from steersman.search.kernel import Frame, Shots
 from steersman.search.surface import Fit, Surface
@@ -16,6 +17,7 @@ CLEAR, CLEAR_NOISE = 1.4, 0.4  # standard deviations by which the centre keeps w
 STEEPEST, EARLY = 1.3, 1.2  # the logarithm of how far a load may grow in a step unseen, and the share more at first
 OVERSHOOT, LIGHT = 2.0, 0.1  # the load that it must not reach by that, unless its limit is hard; the least share of it
 PRIOR_SHOTS, FADING = 8, 3  # earlier shots for each knob and three more, and how many each new shot replaces
+SLIM = 1e-3  # a first margin under this shows that the limit's own size is no measure for it
 WALLS = 4  # a shot past a limit is remembered this many times as long as another
 
 
@@ -33,6 +35,7 @@ class Memory(NamedTuple):
     shots: Shots
     readings: np.ndarray  # a row for each shot: the objective, and then the loads
     first: np.ndarray  # this run's first such row
+    units: np.ndarray  # a load is 1 less the margin in these
     fits: tuple[Fit, ...]
     centre: np.ndarray
 
@@ -40,7 +43,7 @@ class Memory(NamedTuple):
     def blank(cls, knobs: int, loads: int, context: int, shots: int = 0) -> Self:
         none = Shots(np.zeros((shots, knobs)), np.zeros((shots, context)), np.zeros(shots), np.zeros(shots, bool))
         fits = (blank_fit(shots, knobs),) * (1 + loads)
-        return cls(none, np.zeros((shots, 1 + loads)), np.zeros(1 + loads), fits, np.zeros(knobs))
+        return cls(none, np.zeros((shots, 1 + loads)), np.zeros(1 + loads), np.ones(loads), fits, np.zeros(knobs))
 
     @property
     def recent(self) -> np.ndarray:
@@ -82,16 +85,21 @@ class Belief:
     def __init__(self, memory: Memory, limits: Limits) -> None:
         self.memory, self.limits = memory, limits
         self.ceilings = 1 - (1 - limits.shares) * (1 - np.clip(memory.first[1:], 0, 1))
+        self._eases: dict[tuple[float, float], np.ndarray] = {}
 
     @functools.cached_property
     def surfaces(self) -> list[Surface]:
-        shots, readings, _, fits, centre = self.memory
+        shots, readings, *_, fits, centre = self.memory
         frames = (Frame(shots, centre, fit.stretch) for fit in fits)
         return [Surface(*each, peaked=not at) for at, each in enumerate(zip(frames, readings.T, fits, strict=True))]
 
-    def after(self, settings: np.ndarray, readings: np.ndarray, context: np.ndarray) -> "Belief":
-        """With one more shot. A reading may be NaN, for a shot that failed."""
-        memory = self._with_room().plus(settings, self._filled(settings, readings), context)  # alg: add
+    def after(self, settings: np.ndarray, value: float, margins: np.ndarray, context: np.ndarray) -> "Belief":
+        """With one more shot. The objective's `value` or a margin may be NaN, for a shot that failed."""
+        memory = self._with_room()
+        if not len(memory.readings):  # as for a limit of 0, or an energy that must stay within 0.1% of its own
+            memory = memory._replace(units=np.where((margins > 0) & (margins < SLIM), margins, 1))
+        loads = np.nan_to_num(1 - margins / memory.units, nan=OVERSHOOT)
+        memory = memory.plus(settings, np.append(self._filled(settings, value, loads), loads), context)  # alg: add
         if self._is_higher_peak(memory):
             fit = blank_fit(len(memory.readings), len(settings))._replace(stretch=memory.fits[0].stretch)
             fit = fit._replace(expected=memory.readings[:, 0])
@@ -107,14 +115,22 @@ class Belief:
     def room(self, settings: np.ndarray, sure: float, noisy: float = 0.0) -> np.ndarray:
         """A row for each load: how far it stays under its ceiling, even if it is `sure` standard deviations higher.
 
-        Those include the share `noisy` of the variance of a shot.
+        Those include the share `noisy` of the variance of a shot. Where all this would leave no room anywhere, as for
+        a noisy load that idles near its limit, it may take only half of the room at the safest shot.
         """
-        rows = np.zeros((len(self.ceilings), len(settings)))
-        for row, load, ceiling in zip(rows, self.surfaces[1:], self.ceilings, strict=True):
+        if (sure, noisy) not in self._eases:
+            means, rooms = self._rooms(self.memory.recent, sure, noisy).max(axis=2, keepdims=True)
+            self._eases[sure, noisy] = np.maximum(means / 2 - rooms, 0) * (means > 0)
+        return self._rooms(settings, sure, noisy)[1] + self._eases[sure, noisy]
+
+    def _rooms(self, settings: np.ndarray, sure: float, noisy: float) -> np.ndarray:
+        """As expected, and at worst."""
+        rooms = np.zeros((2, len(self.ceilings), len(settings)))
+        for at, load in enumerate(self.surfaces[1:]):
             guess = load.guess(settings)
-            variance = guess.variance + (noisy * load.noise_of(guess) if noisy else 0)
-            row[:] = load.height(ceiling) - guess.mean - sure * np.sqrt(variance)  # alg: room
-        return rows
+            doubt = np.sqrt(guess.variance + (noisy * load.noise_of(guess) if noisy else 0))
+            rooms[:, at] = load.height(self.ceilings[at]) - guess.mean - np.outer([0, sure], doubt)  # alg: room
+        return rooms
 
     def footing(self, settings: np.ndarray) -> np.ndarray:
         """A row for each load, under 0 where a wall may stand unseen: one that has been flat gives no warning."""
@@ -125,16 +141,14 @@ class Belief:
         unseen = nearest * min(1, 4 / knobs) ** 0.25 * (1 + EARLY / (1 + (shots / (2 * knobs)) ** 2))
         return -np.log(np.maximum(loads, LIGHT)) - STEEPEST * unseen  # alg: footing
 
-    def _filled(self, settings: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    def _filled(self, settings: np.ndarray, value: float, loads: np.ndarray) -> float:
         """A shot that failed is bad, unless a broken limit explains it. Then it says nothing of the objective."""
-        known, loads = self.memory.readings[:, 0], np.nan_to_num(readings[1:], nan=OVERSHOOT)
-        if not np.isnan(value := readings[0]):
-            return np.append(value, loads)
-        if (loads > 1).any() and len(known):
-            objective = self.surfaces[0]
-            value = objective.reading(objective.guess(settings[None]).mean)[0]
-            return np.append(np.clip(value, known.min(), known.max()), loads)
-        return np.append(min(known.min(), known.max() - abs(known.max()) / 2) if len(known) else 0, loads)
+        if not (np.isnan(value) and len(known := self.memory.readings[:, 0])):
+            return np.nan_to_num(value)
+        objective = self.surfaces[0]
+        if (loads > 1).any():
+            return np.clip(objective.reading(objective.guess(settings[None]).mean)[0], known.min(), known.max())
+        return min(known.min(), fine(float(np.quantile(known, 0.75)), known.max()))
 
     def _with_room(self) -> Memory:
         """Earlier shots make way for this run's, so that a wrong prior cannot mislead it for long."""

@@ -21,7 +21,7 @@ class Bound(NamedTuple):
 
 def fine(worst: float, best: float) -> float:
     """The reward of a shot that breaks a constraint or fails, given those of the others."""
-    return worst - (max(best - worst, abs(best) / 2) or 1.0)
+    return worst - (max(best - worst, abs(best) / 20) or 1.0)
 
 
 def bounds_on(channel: str, above: float | None, below: float | None) -> list[Bound]:

@@ -2,18 +2,30 @@
 
 import numpy as np
 
-from steersman.search.kernel import BOWL, EARLIER_NOISE, FLOOR, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
+from steersman.search import kernel as parts
+from steersman.search.kernel import BOWL, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
 from steersman.search.surface import Fit, Surface
 from steersman.search.warp import Warp, warps_for
 
 ROUNDS = 2  # of fitting the sizes, for each shot
-# The prior of each part's variance, over that of the readings, and the standard deviation of its logarithm.
-USUAL = np.array([1.0, 0.7, 1.6, 0.03, 1e-3, 1e-3, 1e-3, 0.01, 0.3, 0.01, 0.09, 0.01, 1e-3])
-LEEWAY = np.array([1.0, 1.5, 1.5, 2.5, 2.5, 3.0, 3.0, 3.0, 2.0, 1.7, 1.7, 1.7, 1.5])
-SHARED = 1.5 * ~np.isin(
-    range(PARTS), [FLOOR, JITTER, EARLIER_NOISE]
-)  # the leeway that all but the noises have in common
-USUAL_JITTER = 0.03  # of the reading
+# Each part's usual variance, over that of the readings; the leeway of its logarithm; and a leeway that it shares.
+PRIOR = {
+    parts.SLOPE: (1.0, 1.0, 1.5),  # for all knobs together, as is the skew
+    parts.BOWL: (0.7, 1.5, 1.5),
+    parts.SKEW: (1.6, 1.5, 1.5),
+    parts.HILLS: (0.03, 2.5, 1.5),
+    parts.RIPPLES: (1e-3, 2.5, 1.5),
+    parts.DRIFT: (1e-3, 3.0, 1.5),
+    parts.WALK: (1e-3, 3.0, 1.5),
+    parts.CONTEXT: (0.01, 3.0, 1.5),
+    parts.EARLIER: (0.3, 2.0, 1.5),
+    parts.FLOOR: (0.005, 1.7, 0),
+    parts.JITTER: (0.09, 1.7, 0),
+    parts.EARLIER_NOISE: (0.01, 1.7, 0),
+    parts.MISFIT: (1e-3, 1.5, 1.5),
+}
+USUAL, LEEWAY, SHARED = np.transpose([PRIOR[part] for part in range(PARTS)])
+USUAL_JITTER = 0.03  # of the reading, at most
 USUAL_WARP = 3.0  # the logarithm of the odds for it
 # The centre and the stretch are fitted to the same shots, so these floors keep up the doubt about them.
 LEAST_SLOPE, LEAST_SKEW, LEAST_RIPPLES = 14.0, 1.0, 0.1  # of the curvature, for all knobs together
@@ -25,8 +37,8 @@ FIRST_LOAD = 0.25  # of the room under a limit: what a step is first thought to 
 
 
 def blank_fit(shots: int, knobs: int) -> Fit:
-    column, parts = np.zeros(shots), np.zeros(PARTS)
-    return Fit(column, column, Warp(0.0, 0.0, 1.0), 1.0, parts, parts, np.zeros((knobs, knobs)))
+    column, sizes = np.zeros(shots), np.zeros(PARTS)
+    return Fit(column, column, Warp(0.0, 0.0, 1.0), 1.0, sizes, sizes, np.zeros((knobs, knobs)))
 
 
 def fitted(frame: Frame, readings: np.ndarray, fit: Fit, limit: float | None = None) -> Surface:

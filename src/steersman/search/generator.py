@@ -53,7 +53,7 @@ class Bayes(Generator):
         limits = Limits(np.zeros(len(self._knobs)), (self._high - self._low) / self._step, np.ones(len(self._bounds)))
         self._belief = Belief(Memory.blank(len(self._knobs), len(self._bounds), len(self._context)), limits)
         self.results: list[Point] = []  # all that it has ingested
-        self._failures, self._sound = 0, False
+        self._failures, self._sound, self._asked = 0, False, False
         if prior is not None:
             self._begin_with(prior, max_step)
 
@@ -76,14 +76,16 @@ class Bayes(Generator):
         if self._here is None:
             raise UsageError("Bayes starts from the present settings. Give them as start=, or ingest a shot at them.")
         self._check_readings()
+        self._asked = True
         if self._start is not None or not self._sound:
             return [self._point(self._here if self._start is None else self._start) for _ in range(count)]
         belief, shots = self._belief, [self._here]
         for left in reversed(range(count)):
             shots.append(settings := next_shot(belief, shots[-1], self._rng))
             if left:  # as if it had read what is expected
-                readings = [each.reading(each.guess(settings[None]).mean)[0] for each in belief.surfaces]
-                belief = belief.after(settings, np.array(readings), belief.memory.shots.context[-1])
+                value, *loads = (each.reading(each.guess(settings[None]).mean)[0] for each in belief.surfaces)
+                margins = np.subtract(1, loads) * belief.memory.units
+                belief = belief.after(settings, value, margins, belief.memory.shots.context[-1])
         return [self._point(settings) for settings in shots[1:]]
 
     def ingest(self, results: Iterable[Mapping[str, Any]]) -> None:
@@ -92,12 +94,12 @@ class Bayes(Generator):
         for result, (settings, readings, context) in zip(results, list(map(self._row, results)), strict=True):
             self.results.append(result)
             self._here = settings
-            if at_start := self._start is not None and abs(settings - self._start).max() < 1e-3:
+            if self._start is not None and (self._asked or abs(settings - self._start).max() < 1e-3):
                 self._start = None
-            if self._sound or (np.isfinite(readings).all() and (readings[1:] <= 1).all()):
-                self._belief, self._sound = self._belief.after(settings, readings, context), True
+            if self._sound or (np.isfinite(readings).all() and (readings[1:] >= 0).all()):
+                self._belief, self._sound = self._belief.after(settings, readings[0], readings[1:], context), True
             else:
-                self._failures += at_start or self._start is None
+                self._failures += self._start is None
 
     def best(self) -> dict[str, float]:
         """The settings that it would leave, by name. They need not be those of any shot."""
@@ -169,8 +171,8 @@ class Bayes(Generator):
             name = (*self._knobs, *self._context)[np.isnan(inputs).argmax()]
             raise UsageError(f"A result has {result[name]!r} for the variable {name}. Give its value.")
         settings, context = np.split(inputs, [len(self._knobs)])
-        loads = [1 - bound.margin(_number(result, bound.channel)) for bound in self._bounds]
-        readings = np.array([self._sign * _number(result, self._objective), *loads])
+        margins = [bound.margin(_number(result, bound.channel)) for bound in self._bounds]
+        readings = np.array([self._sign * _number(result, self._objective), *margins])
         return (settings - self._low) / self._step, readings, context
 
     def _named(self, settings: np.ndarray) -> dict[str, float]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The places of the parts' variances: first the shapes, then the changes of the machine, then the noises.
-SLOPE, BOWL, SKEW, HILLS, RIPPLES, DRIFT, WALK, CONTEXT, EARLIER, FLOOR, JITTER, EARLIER_NOISE, MISFIT = range(
-    PARTS := 13
-)
+# The places of the parts' variances: the shapes, the changes of the machine, and the noises.
+SLOPE, BOWL, SKEW, HILLS, RIPPLES = range(5)
+DRIFT, WALK, CONTEXT, EARLIER = range(5, 9)
+FLOOR, JITTER, EARLIER_NOISE, MISFIT = range(9, PARTS := 13)
 LENGTHS = {HILLS: 3.0, RIPPLES: 1.2}  # in reaches
 LEVEL = 10.0  # how much more an earlier run's level may differ than its shape
 EPOCH = 50  # shots: the time in which a drift is measured

@@ -56,5 +56,5 @@ def warps_for(readings: np.ndarray, expected: np.ndarray, peaked: bool) -> list[
     if top > 1e-30 and np.quantile(readings, 0.2) > -0.3 * top:  # an intensity, which falls to 0
         return [*(Warp(top, 1 / top, power) for power in ((0, -0.5, -1) if peaked else (0,))), *anywhere]
     if top < -1e-30 and peaked:  # minus a size, to which errors add in squares
-        return [Warp(top, 1 / top, 1.5), Warp(top, 1 / top, 2), *anywhere]
+        return [Warp(top, 1 / top, 2), *anywhere]
     return anywhere

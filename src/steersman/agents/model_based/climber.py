@@ -1,4 +1,4 @@
-"""What the agents that raise one reading have in common: they know where the knobs are, in steps from their lowest."""
+"""What the agents that raise one reading have in common: they see where the knobs are."""
 
 from typing import NamedTuple, Self
 
@@ -9,12 +9,13 @@ from jaxtyping import Array, ArrayLike
 
 from steersman.agents.model_based.controller import Controller
 from steersman.core.informed import Surroundings
+from steersman.envs.source import Manner
 from steersman.envs.task import Tuning
 from steersman.errors import UsageError
 
 
 class View(NamedTuple):
-    settings: Array
+    settings: Array  # as shares of their ranges, so that what is saved outlasts a change of the step
     margins: Array
     context: Array
 
@@ -32,15 +33,18 @@ class Climber(Controller):
         steps = np.multiply(devices.step, devices.tuning.strides) * devices.reading_scale[: len(devices.knobs)]
         return super().inform(surroundings).replace(tuning=devices.tuning, spans=tuple((1 / steps).tolist()))
 
+    def manner(self, usual: Manner) -> Manner:
+        return "steady" if usual == "steady" else "blind"
+
     def view(self, obs: Array) -> View:
         sizes = len(self.spans), self.tuning.constraints + self.tuning.losses, self.tuning.context
         shares, margins, context, _ = jnp.split(obs, np.cumsum(sizes))
-        return View(shares * jnp.array(self.spans), margins, context)
+        return View(shares, margins, context)
 
     def is_broken(self, seen: View) -> Array:
         return (seen.margins[: self.tuning.constraints] < 0).any()
 
     def toward(self, settings: ArrayLike, obs: Array) -> Array:
         """The action that goes straight there, as far as one shot may."""
-        move = jnp.asarray(settings) - self.view(obs).settings
+        move = (jnp.asarray(settings) - self.view(obs).settings) * jnp.array(self.spans)
         return move / jnp.maximum(1, abs(move).max()) * jnp.array(self.tuning.strides)

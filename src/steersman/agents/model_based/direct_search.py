@@ -106,9 +106,6 @@ class ObjectiveSearch(Climber):
     def keeps_lessons(self) -> bool:
         return False
 
-    def manner(self, usual: Manner) -> Manner:
-        return "blind"
-
     def init(self, key: PRNGKeyArray, obs: Array) -> Trail:
         costs = jnp.zeros(self.memory)
         return Trail(jnp.zeros((self.memory, self.actions.size)), costs, costs > 0, jnp.int32(0))
@@ -135,9 +132,13 @@ class ObjectiveSearch(Climber):
         settings, costs, broken = (np.asarray(column)[: int(state.held)] for column in state[:3])
         if not len(costs):
             return np.asarray(here)
-        applied, walls = tuple(map(tuple, np.diff(settings, axis=0).tolist())), tuple(np.flatnonzero(broken).tolist())
+        applied, walls = (
+            tuple(map(tuple, (np.diff(settings, axis=0) * self.spans).tolist())),
+            tuple(np.flatnonzero(broken).tolist()),
+        )
         search = Search(self.method, len(here), float(radius), FINEST_IN_NOISE)
-        return settings[-1] + next_move(search, tuple((costs / (abs(costs[0]) or 1)).tolist()), applied, walls)
+        move = next_move(search, tuple((costs / (abs(costs[0]) or 1)).tolist()), applied, walls)
+        return (settings[-1] + move / self.spans).astype(np.float32)
 
 
 class Search(NamedTuple):
