@@ -60,9 +60,7 @@ def show(arguments):
 def draw(runs, means, names, path):
     colours = {"bayes": canvas.BLUE, "Xopt's best Bayesian": canvas.ORANGE, "Best of SciPy and RCDS": canvas.GREY}
     figure = Figure(figsize=(10, 2.1 * -(-len(names) // 4) + 0.9), dpi=110, layout="constrained")
-    canvas.headline(
-        figure, "The true gain of the settings that each would leave, against the shots: medians of the seeds"
-    )
+    canvas.headline(figure, "The median true gain of what each would leave, against the shots")
     grid = figure.subplots(-(-len(names) // 4), 4, sharey=True, squeeze=False).ravel()
     for axes, name in zip(grid, names, strict=False):
         scores = means.loc[name].query("rule != 'get_optimum'").sort_values(["shots", "last"], ascending=[True, False])

@@ -114,10 +114,12 @@ def test_the_awake_line_is_corrected_over_channel_access(ioc, who):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("agent", ["response", "bayes"])
 @confined
-def test_a_stopped_tuner_leaves_the_line_restored_or_restorable(ioc, number):
+def test_a_stopped_tuner_leaves_the_line_restored_or_restorable(ioc, agent, number):
     ioc.boot()
-    with started(f"tune {describe()} --agent response --out run --write --missteer") as tuner:
+    job = describe_objective(200) if agent == "bayes" else f"{describe()} --missteer"
+    with started(f"tune {job} --agent {agent} --out run --write") as tuner:
         while tuner.poll() is None and len(rows_of(Path("run/writes.csv"))) < 5:
             time.sleep(0.1)
         tuner.send_signal(number)
@@ -149,21 +151,6 @@ def test_bayes_tunes_an_objective_over_channel_access(ioc):
     assert run(f"tune {describe_objective(30)} --agent bayes --out run --write")[0] == 0
     left = LINE.values[2:4, :2] @ (ioc.get(SET[:2]) - [500, -400])
     assert np.linalg.norm(left) < 0.1 * np.linalg.norm(LINE.values[2:4, :2] @ [500, -400])
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-@confined
-def test_a_stopped_run_of_bayes_ends_restored_or_restorable(ioc, number):
-    ioc.boot()
-    with started(f"tune {describe_objective(200)} --agent bayes --out run --write") as tuner:
-        while tuner.poll() is None and len(rows_of(Path("run/writes.csv"))) < 8:
-            time.sleep(0.1)
-        tuner.send_signal(number)
-    assert tuner.returncode == (143 if number == signal.SIGTERM else -9)
-    if number == signal.SIGKILL:
-        assert ioc.get(SET).any()
-        assert run("restore run")[0] == 0
-    assert not ioc.get(SET).any() and len(rows_of(Path("run/shots.csv"))) >= 8
 
 
 @confined

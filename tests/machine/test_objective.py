@@ -201,7 +201,18 @@ def test_settings_whose_checks_break_a_constraint_are_left(tmp_path):
         env.reset()
         env.step([1, -1])
         env.trust(env.step([1, -1])[4]["settings"])
-    assert laser.trail[-1] == pytest.approx([0.2, 0.3]) and "failed their check" in env.outcome
+    assert 0.1 < laser.trail[-1][0] <= 0.3 and "broke a constraint" in env.outcome
+
+
+def test_a_stray_reading_past_a_constraint_on_the_way_to_the_best_settings_does_not_leave_the_knobs_on_a_flank(
+    tmp_path,
+):
+    env = writing(tmp_path, laser := Laser(wall=0.5))
+    with env:
+        with contextlib.suppress(Stopped):
+            steersman.Agent("bayes", env).learn(1000)
+        laser.forced["DOSE"] = at_shots({laser.shots + 1: 4.05}, lambda laser: laser.dose(laser.trail[-1]))
+    assert "broke a constraint" in env.outcome and laser.energy > 90
 
 
 def test_a_saved_model_outlasts_another_step_and_frozen_it_is_kept_from_a_new_wall(tmp_path):

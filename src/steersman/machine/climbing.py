@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_CHECKS, SHOTS_A_CHECK = 5, 15  # the measurements that check settings, and the budget that pays for each
 OFTEN = 0.2  # of the shots
 SHORT = 0.1  # of a step, on average: a way that ends further than this from its goal was cut short
+SECOND_TRY = 3  # shots
 DOUBTED_START = 3  # measurements of a start that seems to break a constraint, of which most must keep it
 
 
@@ -45,10 +46,11 @@ class Climbing:
         self.ending = "The machine stays at the settings that the model trusts most."
 
     def reserve(self) -> int:
-        """A step, the way back from it, the way to the best settings, and their check."""
+        """A step, the way to the best settings, their check, and a second try should they break a constraint."""
         if not self._guard.has_written:
             return self._pace.average
-        return 1 + self._knobs.steps_between(self._guard.settings, self._best) + self._checks * self._pace.average
+        spare = 1 + SECOND_TRY * (bool(self._aim.constraints) and self._checks > 1)
+        return spare + self._knobs.steps_between(self._guard.settings, self._best) + self._checks * self._pace.average
 
     def begin(self, offset: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
         if not self._trail:
@@ -100,14 +102,10 @@ class Climbing:
         with contextlib.suppress(Spent):
             if self._has_left(self._trail[-1]):  # for a shot that was bad, or never taken
                 self._pilot.write(self._trail[-1].settings, "back")
-            if not self._is_confirmed:
-                self._walk(best := self._best, "best")
-                if abs(best - self._guard.settings).dot(1 / self._knobs.max_step) > SHORT * len(best):
-                    self.ending = "The machine stays as near to the model's best settings as its limits let it go."
-            for _ in range(self._pace.retries + 1):
-                if self._check(until_done=True):
-                    break
-                self.ending = "The best settings failed their check, so the machine stays at earlier ones."
+            if not self._ends_at(self._guard.settings if self._is_confirmed else self._best):
+                self.ending = "The best settings broke a constraint, so the machine stays further from it."
+                if not self._ends_at(self._sights.safer):
+                    any(self._check(until_done=True) for _ in range(self._pace.retries))
         if self._has_left(self._trail[-1]):
             self._pilot.write(self._trail[-1].settings, "back")
         if not (checked := [sight for sight in self._checked if not math.isnan(sight.value)]):
@@ -154,6 +152,14 @@ class Climbing:
     def _has_left(self, sight: Sight) -> bool:
         return self._knobs.steps_between(sight.settings, self._guard.settings) > 0
 
+    def _ends_at(self, goal: np.ndarray) -> bool:
+        """Goes there and checks it. False if the knobs had to step back."""
+        if not self._walk(goal, "best"):
+            return False
+        if np.mean(abs(goal - self._guard.settings) / self._knobs.max_step) > SHORT:
+            self.ending = "The machine stays as near to the model's best settings as its limits let it go."
+        return self._check(until_done=True)
+
     def _start(self) -> None:
         sights = [self._measure("reset")]
         while not sights[0].good and len(sights) < DOUBTED_START and self._pilot.shots.left >= self._pace.average:
@@ -189,16 +195,17 @@ class Climbing:
             self._retreat()
         return not failed
 
-    def _walk(self, goal: np.ndarray, why: str) -> None:
-        """With a shot after each write. It ends early at a constraint, or where the guard holds it back."""
+    def _walk(self, goal: np.ndarray, why: str) -> bool:
+        """With a shot after each write. It ends early where the guard holds it back, and with False at a bad shot."""
         for _ in range(2 * self._knobs.steps_between(self._guard.settings, goal)):
             target = self.allowed(goal, "steady" if self._manner == "steady" else None)
             if not self._knobs.steps_between(self._guard.settings, target):
-                return
+                break
             self._pilot.shots.check_left(1)
             self._pilot.write(target, why)
             if not self._heeded(self._measure(why, 1)):
-                return
+                return False
+        return True
 
     def _heeded(self, sight: Sight) -> bool:
         """Whether it is good. If not, the knobs have stepped back."""

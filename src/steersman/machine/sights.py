@@ -14,6 +14,7 @@ from steersman.search.bounds import Bound, fine
 
 HEADROOM = 0.8  # of the way from a loss's first value to its limit: how far the guard lets any agent take it
 SURE = 2.0  # standard deviations
+WELL_CLEAR = 2.5, 1.0  # standard deviations, and the share of the noise in them
 OUTLYING = 4.0  # standard deviations from the median
 SHARES = np.append(0.75 ** np.arange(16), 0)  # of a move, to choose from
 
@@ -67,6 +68,11 @@ class Sights:
     @property
     def best(self) -> np.ndarray:
         return self._knobs.low + self._belief.memory.centre * self._knobs.max_step
+
+    @property
+    def safer(self) -> np.ndarray:
+        """The best settings at which hardly any shot would break a constraint."""
+        return self._knobs.low + self._belief.best(WELL_CLEAR) * self._knobs.max_step
 
     @property
     def is_constant(self) -> bool:

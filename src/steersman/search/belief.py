@@ -13,7 +13,7 @@ from steersman.search.kernel import Frame, Shots
 from steersman.search.surface import Fit, Surface
 
 CAUTION = 1.3  # standard deviations that the objective is marked down by, in choosing the centre
-CLEAR, CLEAR_NOISE = 1.4, 0.4  # standard deviations by which the centre keeps within a limit, and the noise's share
+CLEAR = 1.4, 0.4  # standard deviations by which the centre keeps within a limit, and the noise's share
 STEEPEST, EARLY = 1.3, 1.2  # the logarithm of how far a load may grow in a step unseen, and the share more at first
 OVERSHOOT, LIGHT = 2.0, 0.1  # the load that it must not reach by that, unless its limit is hard; the least share of it
 PRIOR_SHOTS, FADING = 8, 3  # earlier shots for each knob and three more, and how many each new shot replaces
@@ -109,7 +109,7 @@ class Belief:
             fitted(Frame(memory.shots, memory.centre, fit.stretch), values, fit, limit)
             for values, fit, limit in zip(memory.readings.T, memory.fits, (None, *belief.ceilings), strict=True)
         ]
-        centre = belief._centre() if len(memory.readings) > 1 else settings
+        centre = belief.best() if len(memory.readings) > 1 else settings
         return Belief(memory._replace(fits=tuple(each.fit for each in belief.surfaces), centre=centre), self.limits)
 
     def room(self, settings: np.ndarray, sure: float, noisy: float = 0.0) -> np.ndarray:
@@ -169,21 +169,21 @@ class Belief:
         bar = self.surfaces[0].reading(top.mean + 1.5 * np.sqrt(top.variance + self.surfaces[0].noise_of(top)))
         return bool((new.readings[-2:, 0] > bar).all())  # alg: jump
 
-    def _merits(self, settings: np.ndarray) -> np.ndarray:
+    def _merits(self, settings: np.ndarray, clear: tuple[float, float]) -> np.ndarray:
         guess = self.surfaces[0].guess(settings)
         bound = guess.mean - CAUTION * np.sqrt(guess.variance + guess.misfit)  # alg: bound
-        return np.vstack([bound, self.room(settings, CLEAR, CLEAR_NOISE)])
+        return np.vstack([bound, self.room(settings, *clear)])
 
-    def _centre(self) -> np.ndarray:
+    def best(self, clear: tuple[float, float] = CLEAR) -> np.ndarray:
         """The best settings by the objective's lower bound, within a reach of the best that have been tried."""
         frame, (low, high, _) = self.surfaces[0].frame, self.limits
         tried = np.clip(np.vstack([frame.centre, frame.shots.settings]), low, high)
-        start, strides = tried[np.argmax(_fined(self._merits(tried), 100))], frame.strides
+        start, strides = tried[np.argmax(_fined(self._merits(tried, clear), 100))], frame.strides
         radius, nudges = max(1, 0.5 / frame.reach), 1e-4 * np.eye(len(start) + 1, len(start), -1)
 
         @functools.cache
         def at(*move: float) -> tuple[np.ndarray, np.ndarray]:
-            merits = self._merits(start + (move + nudges) @ strides)
+            merits = self._merits(start + (move + nudges) @ strides, clear)
             return merits[:, 0], (merits[:, 1:] - merits[:, :1]) / nudges.max()
 
         def slack(move: np.ndarray) -> np.ndarray:
@@ -204,7 +204,7 @@ class Belief:
             options={"maxiter": 8, "ftol": 1e-3},
         ).x
         both = np.array([start, np.clip(start + move @ strides / max(np.linalg.norm(move) / radius, 1), low, high)])
-        return both[np.nanargmax(_fined(self._merits(both), 10))]
+        return both[np.nanargmax(_fined(self._merits(both, clear), 10))]
 
 
 def _fined(merits: np.ndarray, fine: float) -> np.ndarray:
