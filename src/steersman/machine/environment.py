@@ -14,7 +14,7 @@ from pydantic import StrictBool
 from steersman.errors import UsageError
 from steersman.files import csv_cell
 from steersman.machine.description import Changes, read_description
-from steersman.machine.fitting import check_devices, check_log, devices_of, observation_space_of
+from steersman.machine.fitting import check_devices, check_log, devices_of, observation_space_of, vocs_of
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.job import Informant
 from steersman.machine.link import Machine
@@ -124,8 +124,6 @@ class MachineEnv(gymnasium.Env):
     @property
     def vocs(self) -> "VOCS":
         """The knobs, the objective and its constraints, for a generator of gest-api."""
-        from steersman.machine.generators import vocs_of
-
         return vocs_of(self.description)
 
     @property

@@ -16,6 +16,8 @@ from steersman.machine.description import Description, Knobs, Readings, read_des
 from steersman.machine.folder import MACHINE
 
 if TYPE_CHECKING:
+    from gest_api.vocs import VOCS
+
     from steersman.envs.task import Devices
 
 
@@ -36,6 +38,24 @@ def devices_of(description: Description) -> "Devices":
     step, weight, reference = (tuple(each.tolist()) for each in (knobs.step, monitors.weight, monitors.reference))
     observed = monitors.names, monitors.unit, weight, reference, monitors.plane
     return Devices(knobs.names, knobs.unit, step, *observed, rf=knobs.rf)
+
+
+def vocs_of(description: Description) -> "VOCS":
+    """A loss monitor that has no constraint of its own gets one at its limit."""
+    from gest_api.vocs import VOCS
+
+    if (aim := description.aim) is None:
+        raise UsageError(f"A generator needs one reading to raise or lower. Add an [objective] to {description.path}.")
+    knobs, limits = description.knobs, dict[str, dict[int, float]]()
+    for bound in (*aim.losses, *aim.constraints):
+        limits.setdefault(bound.channel, {})[bound.side] = bound.limit
+    words = {(1,): "LESS_THAN", (-1,): "GREATER_THAN", (-1, 1): "BOUNDS"}
+    spans = dict(zip(knobs.names, np.transpose([knobs.low, knobs.high]).tolist(), strict=True))
+    return VOCS(
+        variables=spans | dict.fromkeys(aim.context, "CONTEXTUAL"),
+        objectives={aim.name: "MAXIMIZE" if aim.sign > 0 else "MINIMIZE"},
+        constraints={name: [words[(*sorted(each),)], *sorted(each.values())] for name, each in limits.items()},
+    )
 
 
 def observation_space_of(description: Description) -> Box:

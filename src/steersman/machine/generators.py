@@ -19,22 +19,6 @@ from steersman.options import Real, checked
 STALLED = 0.02  # of the way, or of a step: a move that gets less far has been held back by the guard
 
 
-def vocs_of(description: Description) -> VOCS:
-    """A loss monitor that has no constraint of its own gets one at its limit."""
-    if (aim := description.aim) is None:
-        raise UsageError(f"A generator needs one reading to raise or lower. Add an [objective] to {description.path}.")
-    knobs, limits = description.knobs, dict[str, dict[int, float]]()
-    for bound in (*aim.losses, *aim.constraints):
-        limits.setdefault(bound.channel, {})[bound.side] = bound.limit
-    words = {(1,): "LESS_THAN", (-1,): "GREATER_THAN", (-1, 1): "BOUNDS"}
-    spans = dict(zip(knobs.names, np.transpose([knobs.low, knobs.high]).tolist(), strict=True))
-    return VOCS(
-        variables=spans | dict.fromkeys(aim.context, "CONTEXTUAL"),
-        objectives={aim.name: "MAXIMIZE" if aim.sign > 0 else "MINIMIZE"},
-        constraints={name: [words[(*sorted(each),)], *sorted(each.values())] for name, each in limits.items()},
-    )
-
-
 def optimize(env: MachineEnv, generator: Any) -> Result:
     """Runs a generator of gest-api on a machine until the goal is met or the budget spent, and ends the run.
 

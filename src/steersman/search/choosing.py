@@ -48,10 +48,8 @@ class Choice:
         recent, here, frame = self._belief.memory.recent, self._here, self._frame
         promising = self._objective.reading(self._star.mean[-1]) >= self._goal
         window = 2 if promising else len(here) + UNCHECKED
-        if self._objective.fit.doubts[-1] and np.isclose(recent[-2:], here, atol=1e-3).all(axis=1).tolist() == [
-            False,
-            True,
-        ]:
+        just_arrived = np.isclose(recent[-2:], here, atol=1e-3).all(axis=1).tolist() == [False, True]
+        if self._objective.fit.doubts[-1] and just_arrived:
             settings = here  # alg: recheck
         elif len(recent) > window and np.linalg.norm(frame.of(recent[-window:]), axis=1).min() > BESIDE:
             settings = here + (frame.centre - here) / max(1, abs(frame.centre - here).max())  # alg: recheck
@@ -63,10 +61,8 @@ class Choice:
         """By the upper bound of a plain Gaussian process that has no parabola, and so can believe in another peak."""
         objective, frame, memory, rng = self._objective, self._frame, self._belief.memory, self._rng
         start, top, spread = memory.first[0], objective.reading(self._star.mean[-1]), objective.fit.spread
-        left, gain = self._doubt.trace() / (2 * self._bend), (top - start) / spread
-        if (
-            len(memory.recent) <= max(3, len(self._here) / 2) * len(self._here) or left >= SETTLED * gain
-        ):  # alg: settled
+        left, gain, knobs = abs(self._doubt.trace()) / (2 * self._bend), (top - start) / spread, len(self._here)
+        if len(memory.recent) <= knobs * max(3, knobs / 2) or left >= SETTLED * gain:  # alg: settled
             return None
         width, base = np.sqrt(gain / self._bend), start - BASE * (top - start)
         unit, readings = (top - base) / 2, objective.readings
@@ -76,7 +72,7 @@ class Choice:
             return np.exp(-cdist(frame.places, places, "sqeuclidean") / (2 * width**2))
 
         origins = np.vstack([np.tile(self._here, (96, 1)), rng.choice(memory.recent, 160)])
-        aims = origins + rng.normal(0, 1.3 * width / np.sqrt(len(self._here)), origins.shape) @ frame.strides
+        aims = origins + rng.normal(0, 1.3 * width / np.sqrt(knobs), origins.shape) @ frame.strides
         aims = np.clip(aims, self._belief.limits.low, self._belief.limits.high)
         root = np.linalg.cholesky(kernel(frame.places) + np.diag(noise))
         whitened = solve_triangular(root, np.column_stack([readings - base, kernel(frame.of(aims))]), lower=True)
