@@ -47,8 +47,9 @@ def run(search, measure, shots):
         ("MAXIMIZE", lambda square, noise: 1 - square + noise),
         ("MINIMIZE", lambda square, noise: 40 * math.sqrt(1 + square) * (1 + noise)),
         ("MINIMIZE", lambda square, noise: -7e9 * math.exp(-square / 2) * (1 + noise)),
+        ("MINIMIZE", lambda square, noise: math.exp(2 * square) * (1 + noise)),
     ],
-    ids=["tiny", "offset", "through-zero", "size", "negative"],
+    ids=["tiny", "offset", "through-zero", "size", "negative", "decades"],
 )
 def test_it_finds_the_top_whatever_the_shape_sign_and_unit(aim, reading):
     rng = np.random.default_rng(0)

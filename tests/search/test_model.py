@@ -60,7 +60,7 @@ def test_the_evidence_is_that_of_a_multivariate_normal():
     heights = surface.heights + surface.curvature * surface.frame.squares
     density = multivariate_normal(np.full(12, heights.mean()), covariance).logpdf(heights)
     ours = -surface.volume - surface.surprise / 2 - 6 * np.log(2 * np.pi)
-    assert ours == pytest.approx(density + np.log(surface.slopes).sum())
+    assert ours == pytest.approx(density + np.log(surface.slopes / surface.fit.spread).sum())
 
 
 def test_it_learns_noise_that_grows_with_the_signal_and_sets_outliers_aside():

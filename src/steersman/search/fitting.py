@@ -44,12 +44,11 @@ def blank_fit(shots: int, knobs: int) -> Fit:
 def fitted(frame: Frame, readings: np.ndarray, fit: Fit, limit: float | None = None) -> Surface:
     """Goes on from `fit`. A reading with a `limit` is a load, and one without is the objective."""
     (shots, knobs), peaked = frame.places.shape, limit is None
-    fit = fit._replace(spread=_spread(frame, readings, fit.expected, limit))
-    warps = warps_for(readings, fit.expected, peaked)[: None if shots > knobs + 2 else 1]
-    tried = [
-        Surface(frame, readings, fit._replace(warp=warp, sizes=_prior(fit, warp) + fit.leanings), peaked)
-        for warp in warps
-    ]
+    spread, tried = _spread(frame, readings, fit.expected, limit), []
+    for warp in warps_for(readings, fit.expected, peaked)[: None if shots > knobs + 2 else 1]:
+        # The spread of such a cost is that of its worst shot, which would drown all the others.
+        own = fit._replace(warp=warp, spread=float(np.std(warp(fit.expected))) if warp.is_log_of_cost else spread)
+        tried.append(Surface(frame, readings, own._replace(sizes=_prior(own) + fit.leanings), peaked))
     # With the sizes' common factor integrated out, since they were fitted to only one of these.
     odds = [-each.volume - (shots + 4) / 2 * np.log(each.surprise + 4) for each in tried]  # alg: warp
     surface = tried[np.argmax(np.add(odds, USUAL_WARP * np.eye(len(odds))[0]))]  # alg: warp
@@ -69,10 +68,10 @@ def _spread(frame: Frame, readings: np.ndarray, expected: np.ndarray, limit: flo
     return float(max(np.std((readings + expected) / 2), unknown, 1e-6 * top, 1e-30))
 
 
-def _prior(fit: Fit, warp: Warp) -> np.ndarray:
+def _prior(fit: Fit) -> np.ndarray:
     usual = USUAL.copy()
     usual[[SLOPE, SKEW]] /= len(fit.stretch) + 1
-    usual[JITTER] = min(USUAL_JITTER**2, usual[JITTER] * (fit.spread / max(abs(warp.top), 1e-30)) ** 2)
+    usual[JITTER] = min(USUAL_JITTER**2, usual[JITTER] * (fit.spread / max(abs(fit.warp.top), 1e-30)) ** 2)
     return np.log(usual)
 
 

@@ -79,7 +79,7 @@ class Surface:
     @property
     def volume(self) -> float:
         """The logarithm of the room that it leaves the readings. The evidence is −volume − surprise / 2."""
-        return float(np.log(self._root.diagonal() / self.slopes).sum())
+        return float(np.log(self._root.diagonal() * self.fit.spread / self.slopes).sum())
 
     def guess(self, settings: np.ndarray) -> Guess:
         places, sizes = self.frame.of(settings), self.sizes

@@ -6,7 +6,8 @@ import numpy as np
 
 FAINTEST = 0.01  # of the way from a warp's pole to the top: a reading under that is taken to be there
 POLES = (0.6, 0.9)  # below the top, as the readings' span over the distance
-CONVEX = -4.0  # likewise above the top, for costs that span decades
+CONVEX = -4.0  # likewise above the top
+DECADES = 100  # times the least of a cost: one that has been this much more may be growing exponentially
 
 
 class Warp(NamedTuple):
@@ -34,6 +35,10 @@ class Warp(NamedTuple):
     def slope(self, readings: np.ndarray) -> np.ndarray:
         return self._base(readings) ** (self.power - 1)
 
+    @property
+    def is_log_of_cost(self) -> bool:
+        return self.top < 0 and not self.power and self.rate == 1 / self.top
+
     def anchors(self, readings: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """Where to lay the tangent that carries each reading over. Noise may have taken a reading past the pole."""
         if not self.rate:
@@ -56,5 +61,5 @@ def warps_for(readings: np.ndarray, expected: np.ndarray, peaked: bool) -> list[
     if top > 1e-30 and np.quantile(readings, 0.2) > -0.3 * top:  # an intensity, which falls to 0
         return [*(Warp(top, 1 / top, power) for power in ((0, -0.5, -1) if peaked else (0,))), *anywhere]
     if top < -1e-30 and peaked:  # minus a size, to which errors add in squares
-        return [Warp(top, 1 / top, 2), *anywhere]
+        return [*[Warp(top, 1 / top, 0)] * (span > -DECADES * top), Warp(top, 1 / top, 2), *anywhere]
     return anywhere
