@@ -136,7 +136,8 @@ def agent_layout(name, env=None, **options):
 
 def layouts():
     for name in sorted(AGENTS):
-        yield from agent_layout(name)
+        yield from agent_layout(name, "fel" if name == "bayes" else None)
+    yield from agent_layout("nelder-mead", "fel")
     yield from agent_layout("ppo", "catch", network="impala")
     yield from agent_layout("dqn", "CartPole-v1")
     yield from agent_layout("naf", "awake", imagination=True)

@@ -46,7 +46,7 @@ def test_the_gradient_by_the_stretch_agrees_with_finite_differences():
 
     def number(step):
         frame = Frame(shots, np.zeros(3), step * (way + way.T), 1.3)
-        return np.sum(by_kernel * np.tensordot(sizes, frame.parts, 1)) + by_square @ frame.squares
+        return np.sum(by_kernel * np.tensordot(sizes[: len(frame.parts)], frame.parts, 1)) + by_square @ frame.squares
 
     gradient = Frame(shots, np.zeros(3), np.zeros((3, 3)), 1.3).gradient(sizes, by_kernel, by_square)
     assert np.sum(gradient * (way + way.T)) == pytest.approx((number(1e-5) - number(-1e-5)) / 2e-5, rel=1e-4)
@@ -56,7 +56,8 @@ def test_the_evidence_is_that_of_a_multivariate_normal():
     rng = np.random.default_rng(1)
     settings = rng.normal(size=(12, 2))
     (surface,) = believed(settings, np.exp(-np.sum(settings**2, axis=1) / 4) * rng.normal(1, 0.05, 12)).surfaces
-    covariance = np.tensordot(surface.sizes[:FLOOR], surface.frame.parts, 1) + OFFSET + np.diag(surface.noise)
+    parts = surface.frame.parts
+    covariance = np.tensordot(surface.sizes[: len(parts)], parts, 1) + OFFSET + np.diag(surface.noise)
     heights = surface.heights + surface.curvature * surface.frame.squares
     density = multivariate_normal(np.full(12, heights.mean()), covariance).logpdf(heights)
     ours = -surface.volume - surface.surprise / 2 - 6 * np.log(2 * np.pi)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from steersman.search import kernel as parts
-from steersman.search.kernel import BOWL, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
+from steersman.search.kernel import BOWL, FLOOR, JITTER, MISFIT, PARTS, RIPPLES, SKEW, SLOPE, Frame
 from steersman.search.surface import Fit, Surface
 from steersman.search.warp import Warp, warps_for
 
@@ -80,8 +80,11 @@ def _improved(surface: Surface) -> Surface:
     fit, frame, weights, knobs = surface.fit, surface.frame, surface.weights, len(surface.frame.centre)
     inverse = surface.whitener.T @ surface.whitener
     precision = np.linalg.inv(np.diag(LEEWAY**2) + np.outer(SHARED, SHARED))
-    shares = np.vstack([frame.parts @ weights, surface.noises * weights]) * surface.sizes[:, None]
-    allowed = np.append(np.tensordot(frame.parts, inverse), surface.noises @ inverse.diagonal()) * surface.sizes
+    shares, allowed = np.zeros((PARTS, len(weights))), np.zeros(PARTS)
+    shares[FLOOR:], allowed[FLOOR:] = surface.noises * weights, surface.noises @ inverse.diagonal()
+    for at, part in enumerate(frame.parts):
+        shares[at], allowed[at] = part @ weights, np.vdot(part, inverse)
+    shares, allowed = shares * surface.sizes[:, None], allowed * surface.sizes
     used, whitened = shares @ weights, shares @ surface.whitener.T
     information = (whitened @ whitened.T + np.diag(np.maximum(allowed, used))) / 4 + precision
     step = np.linalg.solve(information, (used - allowed) / 2 - precision @ fit.leanings)  # alg: sizes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky, lapack, solve_triangular
 
-from steersman.search.kernel import BOWL, DRIFT, FLOOR, HILLS, JITTER, MISFIT, RIPPLES, SKEW, SLOPE, Frame, shapes
+from steersman.search.kernel import BOWL, FLOOR, HILLS, JITTER, MISFIT, RIPPLES, SKEW, SLOPE, Frame, shapes, weighted
 from steersman.search.warp import Warp
 
 OFFSET = 100.0  # the variance of the level, over that of the readings
@@ -47,10 +47,10 @@ class Surface:
         self.heights = self.height(anchors) + self.slopes * (readings - anchors) / fit.spread  # alg: tangent
         self.noises = self._noises(anchors, frame.squares, frame.shots.earlier)
         self.doubts = (self.slopes * fit.doubts / fit.spread) ** 2
-        kernel = np.tensordot(sizes[:FLOOR], frame.parts, 1) + OFFSET
+        kernel = frame.kernel(sizes) + OFFSET
         self.noise = sizes[FLOOR:] @ self.noises + self.doubts + 1e-10 * kernel.diagonal()
         kernel.flat[:: len(kernel) + 1] += self.noise
-        self._root = cholesky(kernel, lower=True, overwrite_a=True, check_finite=False)  # alg: posterior
+        self._root = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)  # alg: posterior
         residuals = self.heights + self.curvature * frame.squares
         self._level = residuals.mean()
         self._whitened = solve_triangular(self._root, residuals - self._level, lower=True, check_finite=False)
@@ -110,4 +110,4 @@ class Surface:
         return np.array([own, own * (readings / self.fit.spread) ** 2, gains - own, squares**3])  # alg: noise
 
     def _kernel(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.add(OFFSET, sum(map(np.multiply, self.sizes[:DRIFT], shapes(one, other))))
+        return weighted(self.sizes, shapes(one, other)) + OFFSET
