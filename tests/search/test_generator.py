@@ -11,9 +11,10 @@ from gest_api.generator import Generator
 from gest_api.vocs import VOCS
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from steersman import UsageError
-from steersman.search import Bayes
+from steersman.search import Bayes, surface
 
 START = {"a": -0.2, "b": 0.5}
 SPANS = {"a": [-1, 1], "b": [-1, 1]}
@@ -187,6 +188,17 @@ def test_a_hopeless_start_gets_a_message(readings, message, moves):
 def test_a_mistake_is_a_value_error_that_names_it(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_its_linear_algebra_runs_on_one_thread_and_leaves_the_callers_setting(monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if "scipy_openblas" in pool["filepath"]}
+
+    seen, shapes = set(), surface.shapes
+    monkeypatch.setattr(surface, "shapes", lambda *places: seen.update(threads()) or shapes(*places))
+    with threadpool_limits(2, "blas"):
+        run(Bayes(vocs(), START), lambda point: {"y": peak(point)}, 2)
+        assert seen == {1} and threads() == {2}
 
 
 @pytest.mark.heavy

@@ -11,6 +11,7 @@ from steersman.machine.description import Knobs
 from steersman.machine.job import Gain
 from steersman.search.belief import Belief, Limits, Memory
 from steersman.search.bounds import Bound, fine
+from steersman.search.threads import one_thread
 
 HEADROOM = 0.8  # of the way from a loss's first value to its limit: how far the guard lets any agent take it
 SURE = 2.0  # standard deviations
@@ -78,6 +79,7 @@ class Sights:
     def is_constant(self) -> bool:
         return self._belief.memory.is_constant
 
+    @one_thread()
     def safe(self, here: np.ndarray, move: np.ndarray, all_limits: bool) -> float:
         """The share of `move` that keeps clear of the losses' limits, or at least comes no nearer than `here` is."""
         if not (count := len(self._aim.bounds if all_limits else self._aim.losses)):

@@ -11,6 +11,7 @@ from steersman.search.bounds import fine
 from steersman.search.fitting import blank_fit, fitted
 from steersman.search.kernel import Frame, Shots
 from steersman.search.surface import Fit, Surface
+from steersman.search.threads import one_thread
 
 CAUTION = 1.3  # standard deviations that the objective is marked down by, in choosing the centre
 CLEAR = 1.4, 0.4  # standard deviations by which the centre keeps within a limit, and the noise's share
@@ -88,11 +89,13 @@ class Belief:
         self._eases: dict[tuple[float, float], np.ndarray] = {}
 
     @functools.cached_property
+    @one_thread()
     def surfaces(self) -> list[Surface]:
         shots, readings, *_, fits, centre = self.memory
         frames = (Frame(shots, centre, fit.stretch) for fit in fits)
         return [Surface(*each, peaked=not at) for at, each in enumerate(zip(frames, readings.T, fits, strict=True))]
 
+    @one_thread()
     def after(self, settings: np.ndarray, value: float, margins: np.ndarray, context: np.ndarray) -> "Belief":
         """With one more shot. The objective's `value` or a margin may be NaN, for a shot that failed."""
         memory = self._with_room()
@@ -174,6 +177,7 @@ class Belief:
         bound = guess.mean - CAUTION * np.sqrt(guess.variance + guess.misfit)  # alg: bound
         return np.vstack([bound, self.room(settings, *clear)])
 
+    @one_thread()
     def best(self, clear: tuple[float, float] = CLEAR) -> np.ndarray:
         """The best settings by the objective's lower bound, within a reach of the best that have been tried."""
         frame, (low, high, _) = self.surfaces[0].frame, self.limits

@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 from steersman.search.belief import Belief
 from steersman.search.kernel import BOWL, SKEW
+from steersman.search.threads import one_thread
 
 SURE, NOISY = 3.2, 0.3  # standard deviations by which a shot keeps within each limit, and the noise's share in them
 FIRST_PROBE = 1.1  # steps; half of it where there are limits to keep
@@ -20,6 +21,7 @@ BASE = 0.25  # of the gain: how far under the start it expects the readings to b
 BOLDNESS, DETOUR = 3.0, 0.1  # in scouting: the worth of full doubt, and the cost of a step, as shares of the gain
 
 
+@one_thread()
 def next_shot(belief: Belief, here: np.ndarray, rng: np.random.Generator, goal: float = np.inf) -> np.ndarray:
     """`goal` is a value of the objective at which the search would end."""
     if not len(belief.memory.recent):
