@@ -1,6 +1,7 @@
 import importlib
 import os
 import signal
+import sys
 import uuid
 from pathlib import Path
 from unittest import mock
@@ -73,3 +74,12 @@ def only_the_shipped_agents():
 def claims_of_its_own(tmp_path_factory, monkeypatch):
     """Keeps a test's locks on channels apart from other tests', and from those of a real control room."""
     monkeypatch.setenv("STEERSMAN_CLAIMS", str(tmp_path_factory.getbasetemp() / f"claims-{uuid.uuid4().hex}"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_compiled_code():
+    """Each compiled function holds some memory maps, and a process that passes Linux's 65,530 of them crashes."""
+    yield
+    maps = Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        sys.modules["jax"].clear_caches()

@@ -44,7 +44,7 @@ def test_names_of_files_and_of_environments_are_told_apart():
 def test_the_observation_is_the_weighted_distance_from_the_reference():
     env = steersman.make(Path("R.csv"), reference="golden.csv", weights={"B[12]": 2}, trim=0.5, threshold=0.3, units=10)
     reference, scale = (0.2, 0.1, 0.05), (20, 20, 10)
-    assert env.devices == (("H1", "H2"), "A", (0.5, 0.5), ("B1", "B2", "B3"), "mm", scale, reference, "", "")
+    assert env.devices == (("H1", "H2"), "A", (0.5, 0.5), ("B1", "B2", "B3"), "mm", scale, reference, "", "", None)
     settings, _, orbits = draws(env.task)
     np.testing.assert_allclose(orbits, (settings @ MATRIX.T - reference) * scale, atol=1e-4)
     before, after = env.reset(seed=0)[0], env.step([1, -0.5])[0]

@@ -183,7 +183,8 @@ def test_variants_share_compiled_code():
 def test_devices_say_what_the_numbers_mean():
     env = make("awake", dof=3, trim=0.5, threshold=0.05, units=10, reference=(0.01, 0, 0))
     knobs, readings = ("MCAWA.430029", "MCAWA.430040", "MCAWA.430104"), ("BPM.430039", "BPM.430103", "BPM.430129")
-    assert Source.of(env).devices == (knobs, "urad", (150,) * 3, readings, "cm", (10,) * 3, (0.01, 0, 0), "x", "")
+    expected = knobs, "urad", (150,) * 3, readings, "cm", (10,) * 3, (0.01, 0, 0), "x", "", None
+    assert Source.of(env).devices == expected
     assert env.task.matrix[0, 0] == pytest.approx(0.9103 * 0.3, rel=1e-3)  # mm per 300 µrad
     assert Source.of(wrappers.RecordEpisodeStatistics(env)).devices == env.devices
     assert Source.of(wrappers.RescaleAction(env, np.float32(0), np.float32(1))).devices is None

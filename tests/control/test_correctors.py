@@ -174,8 +174,10 @@ def test_mistakes_are_refused(name, options, message):
 
 @pytest.mark.parametrize("name", CORRECTORS)
 def test_a_task_that_shows_no_signed_error_is_refused(name):
-    for task in "ares", "fel", "fel-drifting":
-        with pytest.raises(UsageError, match=r"needs errors of either sign.*observe='error'"):
+    with pytest.raises(UsageError, match=r"needs errors of either sign.*observe='error'"):
+        steersman.Agent(name, "ares")
+    for task in ("fel", "fel-drifting") if name != "cobyla" else ():  # which searches those by the reward
+        with pytest.raises(UsageError, match="one reading is to be tuned"):
             steersman.Agent(name, task)
 
 

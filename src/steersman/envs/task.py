@@ -62,9 +62,8 @@ class Devices(NamedTuple):
     tuning: Tuning | None = None
 
     def recorded(self) -> dict[str, Any]:
-        record = self._asdict()
-        tuning = record.pop("tuning")
-        return record | {"tuning": tuning._asdict()} if tuning else record
+        record = {name: value for name, value in zip(self._fields, self, strict=True) if name != "tuning"}
+        return record | {"tuning": self.tuning._asdict()} if self.tuning else record
 
 
 class Task(Node):

@@ -88,10 +88,12 @@ class Driver:
         self, env: MachineEnv, point: dict[str, Any], goal: np.ndarray, here: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The result, and where the knobs are then. A point that cannot be reached gets the last shot on the way."""
+        from steersman.envs.batch import step  # which imports JAX
+
         knobs = self._description.knobs
         while True:
             way = float(np.linalg.norm(action := self._action(goal, here)))
-            _, reward, solved, cut, seen = env.step(action)
+            _, reward, solved, cut, seen = step(action, env)
             here = env.reset()[1] if cut else seen
             bad = bool(seen["broken"]) or np.isnan(seen["objective"])
             arrived = not knobs.steps_between(np.array([*seen["settings"].values()]), goal)
