@@ -132,7 +132,8 @@ def test_a_stopped_tuner_leaves_the_line_restored_or_restorable(ioc, agent, numb
 
 def describe_objective(budget):
     """Two correctors bring the beam at two monitors to a place, while a third monitor stays within a window."""
-    knobs, (first, second, third) = FILE["knobs"] | {"names": LINE.correctors[:2], "missteer": 0}, X[2:5]
+    knobs = FILE["knobs"] | {"names": LINE.correctors[:2], "channel": SET[:2], "readback": GET[:2]}
+    first, second, third = X[2:5]
     start = -LINE.values @ IDEAL
     wanted = start + LINE.values[:, :2] @ [500, -400]
     tables = {name: FILE[name] for name in ("machine", "charge", "losses")} | {
