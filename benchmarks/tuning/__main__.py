@@ -20,7 +20,7 @@ from benchmarks.tuning.problems import PROBLEMS, problem_of
 
 METHODS = {"bayes": ours.bayes, **peers.QUICK, **peers.XOPT}
 SEEDS, SLOW_SEEDS = 20, 5
-TIMED = 10  # decisions
+TIMED, TIMED_ON = 10, "gaussian-16"  # decisions, and their problem
 
 
 def run(arguments):
@@ -48,7 +48,7 @@ def decisions(generator, bench):
 
 def timings(arguments):
     """Xopt gets the very shots that ours has taken."""
-    problem, seed = problem_of("gaussian-16", arguments.first_seed), arguments.first_seed
+    problem, seed = problem_of(TIMED_ON, arguments.first_seed), arguments.first_seed
     problem.budget = 2000
     bench, search = Bench(problem, seed), ours.generator_for(problem, seed)
     print_heading("Method", "Shots so far", "ms a decision")
@@ -66,7 +66,9 @@ def main():
     commands = {"run": run, "table": tables.show, "time": timings}
     parser.add_argument("command", choices=commands)
     parser.add_argument("folder", type=Path, nargs="?", default=Path("runs/tuning"))
-    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument(
+        "--problems", nargs="+", choices=PROBLEMS, default=[name for name in PROBLEMS if name != TIMED_ON]
+    )
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--figure", type=Path, help="where `table` draws the gain against the shots")
