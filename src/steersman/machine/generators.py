@@ -84,9 +84,7 @@ class Driver:
     def _action(self, goal: np.ndarray, here: Mapping[str, Any]) -> np.ndarray:
         return (goal - list(here["settings"].values())) / self._description.knobs.step
 
-    def _tried(
-        self, env: MachineEnv, point: dict[str, Any], goal: np.ndarray, here: dict[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _tried(self, env: MachineEnv, point: dict[str, Any], goal: np.ndarray, here: Any) -> tuple[dict[str, Any], Any]:
         """The result, and where the knobs are then. A point that cannot be reached gets the last shot on the way."""
         from steersman.envs.batch import step  # which imports JAX
 

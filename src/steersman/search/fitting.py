@@ -82,8 +82,8 @@ def _improved(surface: Surface) -> Surface:
     precision = np.linalg.inv(np.diag(LEEWAY**2) + np.outer(SHARED, SHARED))
     shares, allowed = np.zeros((PARTS, len(weights))), np.zeros(PARTS)
     shares[FLOOR:], allowed[FLOOR:] = surface.noises * weights, surface.noises @ inverse.diagonal()
-    for at, part in enumerate(frame.parts):
-        shares[at], allowed[at] = part @ weights, np.vdot(part, inverse)
+    for at, kernel in enumerate(frame.parts):
+        shares[at], allowed[at] = kernel @ weights, np.vdot(kernel, inverse)
     shares, allowed = shares * surface.sizes[:, None], allowed * surface.sizes
     used, whitened = shares @ weights, shares @ surface.whitener.T
     information = (whitened @ whitened.T + np.diag(np.maximum(allowed, used))) / 4 + precision
