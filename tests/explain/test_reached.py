@@ -53,8 +53,13 @@ def traced_lines(agent, options):
 
 def lines_of_bayes():
     """Its model runs in NumPy, so it is really run: with a wall, a prior, an outlier and a higher peak."""
+    learner, task = steersman.Agent("bayes", "fel").run.learner, Source.of("fel", host=False).task
+    bayes, key, obs = learner.algorithm, jax.random.key(0), np.full(4, 0.5, np.float32)
     with lines_run() as lines:
-        steersman.Agent("bayes", "fel").learn(2).predict(np.zeros(4), deterministic=True)
+        jax.eval_shape(lambda *inputs: train(*inputs), learner, task, np.zeros(1, np.uint32))
+        with mock.patch("jax.pure_callback", call_in_this_thread):
+            bayes.exploit(state := bayes.init(key, obs), obs)
+            bayes.act(state, key, obs, None, None)
         vocs = VOCS(
             variables={"x": [0, 1], "y": [0, 1]}, objectives={"f": "MAXIMIZE"}, constraints={"c": ["LESS_THAN", 1]}
         )
@@ -64,6 +69,11 @@ def lines_of_bayes():
             height = np.exp(-((point["x"] - 0.5) ** 2 + (point["y"] - 0.5) ** 2) / 0.05) + 1e-3 * np.sin(shot**2)
             search.ingest([point | {"f": height * (shot != 30) + 5 * (shot > 55), "c": point["x"]}])
     return lines
+
+
+def call_in_this_thread(function, result, *arguments, vmap_method):
+    """XLA may run a callback in a thread of its own, which `lines_run` does not follow."""
+    return function(*arguments)
 
 
 def call_at_once(function, result, *arguments, vmap_method):
