@@ -14,6 +14,7 @@ from steersman.options import checked
 
 SYSTEMS = {
     "epics": "steersman.machine.systems.epics:Epics",
+    "badger": "steersman.machine.systems.badger:Badger",
     "simulated": "steersman.machine.systems.simulated:Simulated",
 }
 PEAK = "steersman.machine.systems.peak:Peak"  # what is simulated for a file with an objective
@@ -60,9 +61,9 @@ def _made(description: Description) -> Machine:
         raise unknown("machine.system", system, [*SYSTEMS, "your_module:function"])
     if system not in SYSTEMS and str(description.path.parent) not in sys.path:
         sys.path.insert(0, str(description.path.parent))
-    arguments = [description] if system == "simulated" else []
+    arguments = [description] if system in ("badger", "simulated") else []
     try:
-        make = pkgutil.resolve_name(PEAK if arguments and description.aim else SYSTEMS.get(system, system))
+        make = pkgutil.resolve_name(PEAK if system == "simulated" and description.aim else SYSTEMS.get(system, system))
         inspect.signature(make).bind(*arguments, **options)
     except (AttributeError, ImportError, TypeError, ValueError) as error:
         raise UsageError(f"The [machine] table of {description.path} does not fit {system}: {error}.") from None
