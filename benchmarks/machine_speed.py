@@ -16,7 +16,7 @@ import tomli_w
 
 import steersman
 from steersman.beam import awake, write_matrix
-from steersman.cli.panel import Panel
+from steersman.cli.terminal import Terminal
 from steersman.machine import MachineEnv, Stopped
 from steersman.machine.tuning import Tuner
 
@@ -35,18 +35,18 @@ FILE = {
 def main(folder):
     write_matrix(folder / "R.csv", LINE)
     (file := folder / "awake.toml").write_text(tomli_w.dumps(FILE))
-    panel, times, learnt = Panel(live=True), [], []
+    terminal, times, learnt = Terminal(live=True), [], []
 
     def note(row):
-        panel.show_shot(row)
+        terminal.show_shot(row)
         times.append((time.perf_counter(), time.process_time()))
         learnt.append(row["why"] == "step")
 
     env = MachineEnv(file, out=folder / "run", write=True, missteer=True, on_shot=note)
-    panel.description = env.description
+    terminal.description = env.description
     tuner = Tuner(steersman.Agent("per-naf2", env, seed=SEED, preset="beamline").run, learns=True)
     tuner.rehearse()
-    with contextlib.redirect_stdout(io.StringIO()), panel, env, contextlib.suppress(Stopped):
+    with contextlib.redirect_stdout(io.StringIO()), terminal, env, contextlib.suppress(Stopped):
         tuner.steer(env, to_the_last_shot=True, seed=SEED)
     spans = 1e3 * np.diff(times, axis=0)[learnt[:-1]]  # from a step's shot to the next, which holds the updates
     for name, each in zip(("wall", "CPU"), spans.T, strict=True):

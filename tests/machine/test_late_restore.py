@@ -35,7 +35,7 @@ def steer_anew(line, monkeypatch, ideal):
 def test_it_turns_back_before_the_orbit_passes_the_abort_limit(run, line, monkeypatch):
     steer_anew(line, monkeypatch, ideal := [0.9, 0.7, 1.8])
     monkeypatch.setattr(rig, "MATRIX", 2 * rig.MATRIX)
-    with pytest.raises(MachineError, match=r"NOT restored.*past the abort limit.*back where this command found them"):
+    with pytest.raises(MachineError, match=r"NOT restored.*past the abort limit.*back where the restore found them"):
         restore(run, machine=line)
     assert max(abs(offsets(write)).max() for write in line.writes) < ABORT
     assert_allclose(line.points, ideal)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from steersman.cli.display import show_table
 from steersman.cli.folders import unused_run_folder
-from steersman.cli.panel import Panel, noted, show_changes, warn_of_claims
+from steersman.cli.terminal import Terminal, noted, show_changes, warn_of_claims
 from steersman.errors import UsageError
 from steersman.machine import MachineError, Stopped
 from steersman.machine.folder import MATRIX
@@ -37,11 +37,11 @@ def measure(
     """Measure the response matrix, and restore. Without --confirm or --write, only read and print the plan."""
     if confirm and write:
         raise UsageError("--confirm and --write exclude each other. Give one.")
-    folder, panel = records or unused_run_folder(f"measure-{file.stem}"), Panel(live=write)
+    folder, terminal = records or unused_run_folder(f"measure-{file.stem}"), Terminal(live=write)
     copies = _copies(folder, out) if out else {}
-    asks = panel.confirm if confirm else None
-    survey = Survey(file, model, out=folder, write=write, confirm=asks, on_shot=panel.show_shot)
-    panel.description = survey.description
+    asks = terminal.confirm if confirm else None
+    survey = Survey(file, model, out=folder, write=write, confirm=asks, on_shot=terminal.show_shot)
+    terminal.description = survey.description
     plan = f"Measuring takes {survey.shots_needed} of the {survey.description.shots.budget} shots in the budget."
     if not (write or confirm):
         warn_of_claims(survey.description)
@@ -52,7 +52,7 @@ def measure(
     print(f"{plan} The initial settings and the log go to {folder}.", flush=True)
     warnings.filterwarnings("ignore", NOT_RESTORED)  # it is printed below
     try:
-        with panel:
+        with terminal:
             found = surveyed(survey, folder)
     except Stopped as error:
         print(error, *error.__notes__, file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from steersman import machine
-from steersman.cli.panel import show_changes
+from steersman.cli.terminal import show_changes
 from steersman.machine.folder import Folder
 
 

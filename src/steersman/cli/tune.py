@@ -11,7 +11,7 @@ from typer import Argument, Option
 from steersman.cli.assignments import gather
 from steersman.cli.display import show_table
 from steersman.cli.folders import unused_run_folder
-from steersman.cli.panel import Panel, noted, show_changes, warn_of_claims
+from steersman.cli.terminal import Terminal, noted, show_changes, warn_of_claims
 from steersman.envs.registry import FILE_PRESET
 from steersman.errors import UsageError, import_named
 from steersman.machine import MachineEnv, MachineError, Stopped
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from steersman.machine.tuning import Tuner
 
 GOAL_MISSED = 3  # the exit status
+PRESETS = f"{FILE_PRESET}, or fel for an objective"
 
 
 def tune(
@@ -43,10 +44,15 @@ def tune(
     missteer: Annotated[
         bool, Option("--missteer", help="Spend all shots on episodes, with a random move between them.")
     ] = False,
+    feedback: Annotated[
+        bool, Option("--feedback", help="Hold the goal under drift until stopped, and leave the last settings.")
+    ] = False,
+    panel: Annotated[bool, Option("--panel", help="Also serve a live page, and print its address.")] = False,
+    port: Annotated[int | None, Option(help="The port of the --panel.", show_default="a free one")] = None,
     shots: Annotated[int | None, Option(help="A lower budget.", show_default="the file's")] = None,
     warm_start: Annotated[Path | None, Option(help="The shots.csv of an earlier run, to learn from first.")] = None,
     seed: Annotated[int | None, Option(help="Of a new agent and of mis-steering.", show_default="0")] = None,
-    preset: Annotated[str | None, Option(help="A new agent's settings.", show_default=FILE_PRESET)] = None,
+    preset: Annotated[str | None, Option(help="A new agent's settings.", show_default=PRESETS)] = None,
     config: Annotated[Path | None, Option(help="A TOML file of the agent's options.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="K=V", help="An option of the agent.")] = None,
 ) -> None:
@@ -59,6 +65,8 @@ def tune(
             generator and (learn or missteer or warm_start or preset or seed is not None)
         ),
         "--confirm and --write exclude each other. Give one.": confirm and write,
+        "--panel shows a run that writes. Add --confirm or --write.": panel and not (confirm or write),
+        "--port is that of a --panel. Add one, or leave it out.": port is not None and not panel,
         "A new --agent always learns. Leave --learn out.": learn and agent,
         "A --policy has its settings already. Leave --preset out.": policy and preset,
         "A frozen --policy takes no options and no --warm-start. Add --learn.": not learns and (options or warm_start),
@@ -72,23 +80,25 @@ def tune(
     }
     for message in filter(mistakes.get, mistakes):
         raise UsageError(message)
-    out, panel = out or unused_run_folder(f"tune-{file.stem}"), Panel(live=write)
+    out, terminal = out or unused_run_folder(f"tune-{file.stem}"), Terminal(live=write)
     env = MachineEnv(
         file,
         out=out,
         write=write,
-        confirm=panel.confirm if confirm else None,
+        confirm=terminal.confirm if confirm else None,
         missteer=missteer,
         shots=shots,
-        on_shot=panel.show_shot,
+        on_shot=terminal.show_shot,
+        feedback=feedback,
+        controls=terminal.controls,
     )
-    panel.description = env.description
+    terminal.description, page = env.description, _page(env, port) if panel else contextlib.nullcontext()
     if generator:
         tuner: Tuner | Driver = Driver(env, _generator(env, generator, options))
     else:
         tuner = _tuner(env, agent, policy, learns, warm_start, seed or 0, preset, options)
     if not (write or confirm):
-        _dry_run(env, tuner, panel)
+        _dry_run(env, tuner, terminal)
         return
     print(f"{'' if generator else 'Compiling. '}The initial settings and the log go to {out}.", flush=True)
     own = None if isinstance(tuner, Driver) else tuner
@@ -96,29 +106,43 @@ def tune(
         own.rehearse()
     warnings.filterwarnings("ignore", NOT_RESTORED)  # it is printed below
     try:
-        _tune(env, tuner, panel, out, missteer, seed or 0, confirm)
+        with page as served:
+            if served:
+                print(f"The live page is at {served.address}", flush=True)
+            terminal.take_orders(from_a_page=panel)
+            _tune(env, tuner, terminal, out, missteer, seed or 0, confirm and not feedback)
     except (OSError, UsageError) as error:
         if env.result and env.result.state != "untouched":  # too late for a refusal
             raise MachineError(f"The run failed after it had moved the machine: {described(error)}") from error
         raise
     result = env.result
     assert result
-    panel.conclude(out, result, bool(own and own.has_rough_matrix), bool(own and own.imagines))
+    terminal.conclude(out, result, bool(own and own.has_rough_matrix), bool(own and own.imagines))
     aim = env.description.aim
-    if not (result.reached or (aim and aim.goal is None and result.gain)):
-        raise SystemExit(1 if result.state == "unrestored" else GOAL_MISSED)
+    if result.state == "unrestored":
+        raise SystemExit(1)
+    if not (feedback or result.reached or (aim and aim.goal is None and result.gain)):
+        raise SystemExit(GOAL_MISSED)
+
+
+def _page(env: MachineEnv, port: int | None) -> Any:
+    from steersman.machine.panel import Panel
+
+    return Panel(env, port=port or 0)
 
 
 def _tune(
-    env: MachineEnv, tuner: "Tuner | Driver", panel: Panel, out: Path, missteer: bool, seed: int, asks: bool
+    env: MachineEnv, tuner: "Tuner | Driver", terminal: Terminal, out: Path, missteer: bool, seed: int, asks: bool
 ) -> None:
     try:
-        with contextlib.suppress(Stopped), panel, env:
+        with contextlib.suppress(Stopped), terminal, env:
             with contextlib.suppress(Stopped):
                 tuner.steer(env, missteer, seed)
-            if asks and not panel.keep_best():
+            if asks and not env.result and not terminal.keep_best():
                 raise Stopped("The best settings were declined.")
-    except BaseException:
+    except BaseException as error:
+        if env.description.feedback and env.result and not isinstance(error, Exception):  # its usual end
+            return
         print(env.outcome or "Nothing was written to the machine.", file=sys.stderr)
         if env.result and (rows := noted(env.result)):
             show_table("Found on the way", rows)
@@ -128,11 +152,11 @@ def _tune(
             tuner.save(out, env.result.masked)
 
 
-def _dry_run(env: MachineEnv, tuner: "Tuner | Driver", panel: Panel) -> None:
+def _dry_run(env: MachineEnv, tuner: "Tuner | Driver", terminal: Terminal) -> None:
     warn_of_claims(env.description)
     with env:
         action = tuner.look(env)
-        panel.show_beam()
+        terminal.show_beam()
         if action is not None:
             show_changes("Proposed change", env.preview(action), env.description.knobs)
     if env.result and (rows := noted(env.result)):

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,12 +29,14 @@ DOUBTED_START = 3  # measurements of a start that seems to break a constraint, o
 
 
 class Climbing:
+    held: np.ndarray | None = None
+
     def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
         assert description.aim
         self._aim, self._knobs, self._pace = description.aim, description.knobs, description.shots
         self._pilot, self._link, self._guard, self._agent = pilot, link, guard, agent
         self._monitors, self._watched = description.readings, description.watched.readings
-        self._sights, self._losses = Sights(self._aim, self._knobs), tuple(description.losses)
+        self._sights = Sights(self._aim, self._knobs)
         self._checks = int(np.clip(self._pace.budget // (SHOTS_A_CHECK * self._pace.average), 1, MOST_CHECKS))
         self._trail = collections.deque[Sight](maxlen=self._pace.retries + 2)  # the latest good settings, to retrace
         self._before: list[Sight] = []  # at the initial settings
@@ -42,17 +44,18 @@ class Climbing:
         self._context = dict.fromkeys(self._aim.context, math.nan)
         self._stepped_back, self._past, self._findings = False, 0, list[str]()
         self._gain: Gain | None = None
-        self._manner: Manner | None = None  # of the agent's last step
+        self._steady = False  # whether the agent's last step was a fixed policy's
+        self._stays = False  # for one step, so that the agent learns what the operator's settings give
         self.ending = "The machine stays at the settings that the model trusts most."
 
     def reserve(self) -> int:
         """A step, the way to the best settings, their check, and a second try should they break a constraint."""
-        if not self._guard.has_written:
+        if not (self._guard.has_written and self._trail):
             return self._pace.average
         spare = 1 + SECOND_TRY * (bool(self._aim.constraints) and self._checks > 1)
         return spare + self._knobs.steps_between(self._guard.settings, self._best) + self._checks * self._pace.average
 
-    def begin(self, offset: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
+    def begin(self, offset: np.ndarray | None) -> Turn:
         if not self._trail:
             self._start()
         elif offset is not None:
@@ -62,7 +65,16 @@ class Climbing:
         elif not self._stepped_back:
             self._heeded(self._measure("reset"))
         self._stepped_back, solved = False, self._at_goal()
-        return self._observed(self._trail[-1], solved)
+        return self._turn(self._trail[-1], solved, np.zeros(len(self._knobs.names)))
+
+    def resume(self, by_hand: bool) -> None:
+        if by_hand or not self._trail:
+            self._trail.clear()
+            self._before = self._before if self._guard.has_written else []
+            self._start("resume")
+        else:
+            self._heeded(self._measure("resume"))
+        self._stays, self._stepped_back = by_hand, True
 
     def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> np.ndarray:
         here = self._guard.settings
@@ -77,37 +89,30 @@ class Climbing:
         return target if share == 1 else here + share * (target - here)
 
     def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
-        start, self._manner = self._guard.settings, manner
-        self._pilot.write(self.allowed(wanted, manner), "step")
+        start, self._steady = self._guard.settings, manner == "steady"
+        stays, self._stays = self._stays, False
+        self._pilot.write(start if stays else self.allowed(wanted, manner), "step")
         written(move := self._guard.settings - start)
         sight = self._measure("step")
         solved = self._heeded(sight) and self._at_goal()
         self._stepped_back = not sight.good or self._has_left(sight)
-        observation, info = self._observed(sight, solved)
-        return Turn(observation, self._sights.reward(sight), info, move, self._stepped_back)
+        return self._turn(sight, solved, move)._replace(cut=self._stepped_back)
 
     def entry(self, shot: Shot) -> Entry:
         readings = self._by_channel(shot.readings, shot.losses)
         cells = {f"reading:{channel}": value for channel, value in readings.items()}
+        band = dict(zip(("expected_low", "expected_high"), self._sights.expected(self._guard.settings), strict=True))
         if shot.problem:
-            return Entry({"objective": math.nan, "reward": math.nan}, {"broken": ""}, cells, False, False, 0)
+            return Entry({"objective": math.nan, "reward": math.nan} | band, {"broken": ""}, cells, False, False, 0)
         sight = Sight.of(self._aim, self._guard.settings, readings)
-        scores = {"objective": sight.value, "reward": self._sights.reward(sight)}
+        scores = {"objective": sight.value, "reward": self._sights.reward(sight)} | band
         notes = {"broken": csv_cell(", ".join(map(str, sight.broken)))}
         return Entry(
             scores, notes, cells, sight.good and self._aim.meets_goal(sight.value), not sight.good, self.reserve()
         )
 
     def finish(self) -> bool:
-        with contextlib.suppress(Spent):
-            if self._has_left(self._trail[-1]):  # for a shot that was bad, or never taken
-                self._pilot.write(self._trail[-1].settings, "back")
-            if not self._ends_at(self._guard.settings if self._is_confirmed else self._best):
-                self.ending = "The best settings broke a constraint, so the machine stays further from it."
-                if not self._ends_at(self._sights.safer):
-                    any(self._check(until_done=True) for _ in range(self._pace.retries))
-        if self._has_left(self._trail[-1]):
-            self._pilot.write(self._trail[-1].settings, "back")
+        self._go_to_best()
         if not (checked := [sight for sight in self._checked if not math.isnan(sight.value)]):
             self._findings.append(
                 "No shots were left to check the last settings, so the gain is that of an earlier one."
@@ -152,6 +157,17 @@ class Climbing:
     def _has_left(self, sight: Sight) -> bool:
         return self._knobs.steps_between(sight.settings, self._guard.settings) > 0
 
+    def _go_to_best(self) -> None:
+        with contextlib.suppress(Spent):
+            if self._has_left(self._trail[-1]):  # for a shot that was bad, or never taken
+                self._pilot.write(self._trail[-1].settings, "back")
+            if not self._ends_at(self._guard.settings if self._is_confirmed else self._best):
+                self.ending = "The best settings broke a constraint, so the machine stays further from it."
+                if not self._ends_at(self._sights.safer):
+                    any(self._check(until_done=True) for _ in range(self._pace.retries))
+        if self._has_left(self._trail[-1]):
+            self._pilot.write(self._trail[-1].settings, "back")
+
     def _ends_at(self, goal: np.ndarray) -> bool:
         """Goes there and checks it. False if the knobs had to step back."""
         if not self._walk(goal, "best"):
@@ -160,13 +176,14 @@ class Climbing:
             self.ending = "The machine stays as near to the model's best settings as its limits let it go."
         return self._check(until_done=True)
 
-    def _start(self) -> None:
-        sights = [self._measure("reset")]
+    def _start(self, why: str = "reset") -> None:
+        sights = [self._measure(why)]
         while not sights[0].good and len(sights) < DOUBTED_START and self._pilot.shots.left >= self._pace.average:
-            sights.append(self._measure("reset"))
+            sights.append(self._measure(why))
         if 2 * sum(sight.good for sight in sights) <= len(sights):
             fault = next(sight for sight in reversed(sights) if not sight.good).fault(self._aim)
-            raise MachineError(f"At the start, {fault}. Begin from settings at which all is well, or mend the file.")
+            advice = " Begin from settings at which all is well, or mend the file."
+            raise MachineError(f"At the start, {fault}.{advice}" if why == "reset" else f"At these settings, {fault}.")
         self._trail.append(sights[-1])
 
     def _at_goal(self) -> bool:
@@ -198,7 +215,7 @@ class Climbing:
     def _walk(self, goal: np.ndarray, why: str) -> bool:
         """With a shot after each write. It ends early where the guard holds it back, and with False at a bad shot."""
         for _ in range(2 * self._knobs.steps_between(self._guard.settings, goal)):
-            target = self.allowed(goal, "steady" if self._manner == "steady" else None)
+            target = self.allowed(goal, "steady" if self._steady else None)
             if not self._knobs.steps_between(self._guard.settings, target):
                 break
             self._pilot.shots.check_left(1)
@@ -233,7 +250,7 @@ class Climbing:
                 return
         raise MachineError(f"Even at earlier settings, {sight.fault(self._aim)}. The machine may have changed.")
 
-    def _measure(self, why: str, count: int | None = None) -> Sight:
+    def _measure(self, why: str, count: int | None = None, learnt: bool = True) -> Sight:
         if self._context:
             self._read_context()
         try:
@@ -244,9 +261,9 @@ class Climbing:
         sight = Sight.of(self._aim, self._guard.settings, readings)
         if self._checked and self._has_left(self._checked[-1]):
             self._checked = []
-        if not self._guard.has_written and not math.isnan(sight.value):
+        if not (self._guard.has_written or math.isnan(sight.value) or why == "hold"):
             self._before.append(sight)
-        if self._trail or sight.good:
+        if learnt and (self._trail or sight.good):
             self._sights.add(sight)
         self._past += bool(sight.broken)
         return sight
@@ -272,12 +289,13 @@ class Climbing:
             self._context[channel] = self._context[channel] if math.isnan(value) else value
 
     def _by_channel(self, readings: np.ndarray, losses: np.ndarray) -> dict[str, float]:
-        losses_by_name = dict(zip(self._losses, losses.tolist(), strict=True))
+        losses_by_name = {bound.channel: loss for bound, loss in zip(self._aim.losses, losses.tolist(), strict=True)}
         return self._watched.by_name(readings) | losses_by_name | self._context
 
-    def _observed(self, sight: Sight, solved: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    def _turn(self, sight: Sight, solved: bool, move: np.ndarray) -> Turn:
         knobs, context = self._knobs, [sight.readings[channel] for channel in self._aim.context]
         shares = np.clip((sight.settings - knobs.low) / (knobs.high - knobs.low), 0, 1)
         info = {"objective": sight.value, "is_success": solved, "broken": tuple(map(str, sight.broken))}
         info |= {"settings": knobs.by_name(sight.settings), "readings": dict(sight.readings)}
-        return np.hstack([shares, sight.margins, context]).astype(np.float32), info
+        observation = np.hstack([shares, sight.margins, context]).astype(np.float32)
+        return Turn(observation, self._sights.reward(sight), info, move, False)

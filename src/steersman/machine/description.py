@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -20,6 +22,7 @@ from steersman.options import Count, NonNegative, Positive, Real, Whole, checked
 
 Changes = dict[str, tuple[float, float]]  # each knob's setting now, and the one proposed
 PRESENT = "present"  # as a reference
+ENDLESS = sys.maxsize  # as a count of shots
 FAR = 1e30  # an abort limit that no reading comes near
 ONLY_FOR_STEERING = {"goal", "weight", "maskable", "upstream", "plane"}  # of [readings]
 KEYS = {
@@ -40,7 +43,7 @@ KEYS = {
         "names": "the monitors, in the order of the observation",
         "unit": "the unit of their channels and of the numbers in this table",
         "channel": "the monitor's channel, in which {name} stands for its name",
-        "plane": "x or y, if they read one plane, so that a policy for the other is refused",
+        "plane": "x or y; if all read one plane, a policy for the other is refused",
         "reference": 'the orbit to steer to: numbers, a file of them, or "present"',
         "weight": "a factor on the offset from the reference; a dead monitor belongs under masked",
         "goal": "the RMS offset below which the work is done",
@@ -63,6 +66,11 @@ KEYS = {
         "minimum": "the value below which there is no beam",
         "timeout": "the longest wait for the beam, in seconds",
         "recovery": "seconds to wait once it is back",
+    },
+    "feedback": {
+        "dead_band": "the RMS offset, or the loss of the objective, within which nothing is written",
+        "log_size": "the megabytes at which a log rolls over",
+        "logs_kept": "how many full logs of each kind are kept, besides the first",
     },
 }
 
@@ -98,6 +106,10 @@ class Knobs(Group):
         """With the digits that it takes to show a step."""
         return f"{value:.15g}" if self.names[index] == self.rf else f"{value:g}"
 
+    def change_of(self, index: int, old: float, new: float) -> str:
+        name = self.names[index]
+        return f"{name} from {self.told(index, old)} to {self.told(index, new)} {self.unit_of(name)}"
+
     def changes(self, present: np.ndarray, target: np.ndarray) -> Changes:
         return dict(zip(self.names, zip(present.tolist(), target.tolist(), strict=True), strict=True))
 
@@ -114,7 +126,8 @@ class Knobs(Group):
 class Readings(Group):
     """The monitors that are not masked."""
 
-    plane: str  # "" if the file does not say
+    plane: str  # "" unless the file says that all read the same
+    planes: tuple[str, ...]  # of each, by the file or else by the end of its name or channel; "" if none tells
     reference: np.ndarray
     weight: np.ndarray
     abort: np.ndarray
@@ -144,6 +157,12 @@ class Charge(NamedTuple):
     recovery: float
 
 
+class Feedback(NamedTuple):
+    dead_band: float | None  # None leaves it to the noise
+    log_size: float
+    logs_kept: int
+
+
 class Description(NamedTuple):
     path: Path  # of the machine file itself, even if a copy was read
     contents: dict[str, Any]
@@ -153,6 +172,7 @@ class Description(NamedTuple):
     charge: Charge | None
     losses: Mapping[str, float]
     aim: Aim | None  # if there is one, the monitors only stand guard, and there may be none
+    feedback: Feedback | None  # None for a run that is not one
 
     @property
     def awaits_reference(self) -> bool:
@@ -180,13 +200,16 @@ def read_description(path: Path) -> Description:
         for title in contents:
             if title not in (titles := (*KEYS, *TITLES, "losses", "machine")):
                 raise unknown("table", title, titles)
-        knobs, readings, shots, charge = (Table(title, contents.get(title, {}), KEYS[title]) for title in KEYS)
+        knobs, readings, shots, charge, feedback = (
+            Table(title, contents.get(title, {}), KEYS[title]) for title in KEYS
+        )
         losses = checked("[losses]", contents.get("losses", {}), dict[Name, Real], ', as in "BLM.1" = 5.0')
         gate = _charge(charge) if "charge" in contents else None
         aim = read_aim(contents, losses, path.resolve().parent)
         moved = _knobs(knobs)
         monitors = _sentries(contents, path.parent) if aim else _readings(readings, path.parent)
-        found = Description(path.resolve(), contents, moved, monitors, _pace(shots, aim), gate, losses, aim)
+        pace, held = _pace(shots, aim), _feedback(feedback, None if aim else monitors.goal)
+        found = Description(path.resolve(), contents, moved, monitors, pace, gate, losses, aim, held)
         _check_aim(found)
         in_a_file = isinstance(contents.get("readings", {}).get("reference"), str) and not found.awaits_reference
         return with_reference(found, found.readings.reference) if in_a_file else found
@@ -232,11 +255,13 @@ def _readings(table: Table, folder: Path) -> Readings:
     if not (used := tuple(name for name in names if name not in masked)):
         raise UsageError("Every monitor is masked. Take at least one out of readings.masked.")
     share = table.one("maskable", Annotated[NonNegative, Field(le=0.5)], 0.1)
+    stated = table.each("plane", Plane, used, "").tolist()
     return Readings(
         used,
         unit := table.one("unit", Name),
-        table.channels("channel", used, "{name}"),
-        table.one("plane", Plane, ""),
+        channels := table.channels("channel", used, "{name}"),
+        stated[0] if len(set(stated)) == 1 else "",
+        tuple(map(_plane, stated, used, channels)),
         _reference(table, used, unit, folder),
         table.each("weight", Positive, used, 1.0),
         table.each("abort", Positive, used),
@@ -247,11 +272,16 @@ def _readings(table: Table, folder: Path) -> Readings:
     )
 
 
+def _plane(stated: str, name: str, channel: str) -> str:
+    endings = (re.search(r"[^a-z]([xy])(\[\d+])?$", text.lower()) for text in (name, channel))
+    return stated or next((found[1] for found in endings if found), "")
+
+
 def _sentries(contents: Mapping[str, Any], folder: Path) -> Readings:
     """The monitors beside an objective, which only hold the orbit to its abort limit."""
     if "readings" not in contents:
         none, flags = np.zeros(0), np.zeros(0, bool)
-        return Readings((), "", (), "", none, none, none, 1 / FAR, flags, flags, 0)
+        return Readings((), "", (), "", (), none, none, none, 1 / FAR, flags, flags, 0)
     for key in sorted(contents["readings"].keys() & ONLY_FOR_STEERING):
         raise UsageError(f"Beside an [objective], [readings] only holds the orbit within abort. Leave its {key} out.")
     monitors = _readings(Table("readings", contents["readings"] | {"goal": 1, "maskable": 0}, KEYS["readings"]), folder)
@@ -284,10 +314,17 @@ def _reference(table: Table, used: tuple[str, ...], unit: str, folder: Path) -> 
 
 
 def _pace(table: Table, aim: Aim | None) -> Pace:
-    budget = table.one("budget", Count)
+    budget = table.one("budget", Count, ENDLESS)  # which only feedback accepts
     waits = table.one("settle", NonNegative), table.one("timeout", Positive, 10.0)
     counts = table.one("average", Count, 1), table.one("retries", Whole, 3)
     return Pace(budget, *waits, *counts, table.one("horizon", Count, budget if aim else 40))
+
+
+def _feedback(table: Table, goal: float | None) -> Feedback:
+    band = table.one("dead_band", NonNegative, None)
+    if goal is not None and band is not None and band > goal:
+        raise UsageError(f"feedback.dead_band, {band:g}, would let the orbit pass the goal of {goal:g}. Lower it.")
+    return Feedback(band, table.one("log_size", Positive, 64.0), table.one("logs_kept", Count, 10))
 
 
 def _charge(table: Table) -> Charge:

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from pydantic import StrictBool
+from pydantic import InstanceOf, StrictBool
 
 from steersman.errors import UsageError
 from steersman.files import csv_cell
-from steersman.machine.description import Changes, read_description
+from steersman.machine.controls import Controls
+from steersman.machine.description import ENDLESS, Changes, Description, read_description
 from steersman.machine.fitting import check_devices, check_log, devices_of, observation_space_of, vocs_of
 from steersman.machine.folder import SHOTS, Folder, now
-from steersman.machine.job import Informant
+from steersman.machine.job import Informant, Turn
 from steersman.machine.link import Machine
 from steersman.machine.present import at_present_orbit
 from steersman.machine.roster import Roster
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from steersman.envs.task import Devices
     from steersman.run.run import Run
 
+Watcher = Callable[[dict[str, Any]], None]
 SHORT_EPISODE = 10  # steps, between random moves around an objective
 
 
@@ -42,8 +44,10 @@ class MachineEnv(gymnasium.Env):
     It only reads, unless `write` is true or `confirm` is given; either needs a new folder `out`. Each write but those
     of a restore needs True from `confirm(why, changes)`. `missteer` lets `reset` move the knobs at random. `shots`
     lowers the file's budget. `machine` stands in for its [machine] table. `on_shot` gets each row of the log.
+    With `feedback` it holds the goal until it is stopped. `controls` pause, resume and stop it from any thread.
 
     A block that ends normally leaves the machine at the best settings; any exception restores the initial ones.
+    Feedback leaves the last good ones either way.
     """
 
     metadata = {"replayable": False, "render_modes": []}  # noqa: RUF012 (Gymnasium's convention)
@@ -58,36 +62,30 @@ class MachineEnv(gymnasium.Env):
         missteer: bool = False,
         shots: int | None = None,
         machine: Machine | None = None,
-        on_shot: Callable[[dict[str, Any]], None] | None = None,
+        on_shot: Watcher | None = None,
+        feedback: bool = False,
+        controls: Controls | None = None,
     ) -> None:
         description = read_description(Path(file))
         check_system(description, machine)
-        knobs, pace = description.knobs, description.shots
         self._writes = checked("write", write, StrictBool) or confirm is not None
         self._confirm = checked("confirm", confirm, Callable | None)
         self._missteer = checked("missteer", missteer, StrictBool)
-        self._on_shot, self._machine = checked("on_shot", on_shot, Callable | None), machine
-        budget = pace.budget if shots is None else checked("shots", shots, Count)
-        if budget > pace.budget:
-            raise UsageError(f"{budget} shots are more than the budget in {file}. Raise shots.budget there.")
-        if budget < 3 * pace.average:
-            raise UsageError(f"{budget} shots are too few to measure, step and check. Allow {3 * pace.average}.")
-        if missteer and not knobs.missteer.any():
-            raise UsageError(f"Mis-steering needs limits of its own. Set missteer under [knobs] in {file}.")
+        self._watchers: list[Watcher] = [] if on_shot is None else [checked("on_shot", on_shot, Callable)]
+        self.controls, self._machine = checked("controls", controls or Controls(), InstanceOf[Controls]), machine
+        description = _for_this_run(description, file, shots, missteer, checked("feedback", feedback, StrictBool))
         if self._writes and out is None:
             raise UsageError("Writing needs a folder for the initial settings and the log. Give a new one as out.")
-        if missteer and description.aim and "horizon" not in description.contents["shots"]:
-            pace = pace._replace(horizon=SHORT_EPISODE)
-        self._folder = None if out is None else Folder(out)
+        self._folder = None if out is None else Folder(out, description.feedback)
         if self._folder:
             self._folder.check_new()
-        self.description, self._roster = description._replace(shots=pace._replace(budget=budget)), Roster(description)
+        self.description, self._roster = description, Roster(description)
         if description.awaits_reference:  # now, since an agent keeps the reference that it was made with
             self.description = at_present_orbit(self.description, machine, self._roster)
         if description.aim:
             self._roster = Roster(self.description.watched)
         self.observation_space = observation_space_of(description)
-        self.action_space = Box(-1, 1, (len(knobs.names),))
+        self.action_space = Box(-1, 1, (len(description.knobs.names),))
         self._block: contextlib.AbstractContextManager[None] | None = None
         self._shift: Shift | None = None
         self._episode, self._steps, self._over = 0, 0, True
@@ -95,14 +93,14 @@ class MachineEnv(gymnasium.Env):
         self._run: Run | None = None  # of the agent that steers
         self._trusted: np.ndarray | None = None
         self._move: dict[str, np.ndarray] = {}
+        self._last: Turn | None = None  # which the agent has seen
 
     def __enter__(self) -> Self:
         if self._shift:
             raise UsageError("A MachineEnv serves one with block. Make a new one.")
         folder = self._folder if self._writes else None
-        shift = Shift(
-            self.description, folder, self._confirm, self._roster, Informant(self._findings, self._trusted_settings)
-        )
+        agent = Informant(self._name, self._findings, self._trusted_settings, self._begin_anew)
+        shift = Shift(self.description, folder, self._confirm, self._roster, agent, self.controls)
         block = shift.opened(self._machine, self._log)
         block.__enter__()
         self._shift, self._block = shift, block
@@ -132,6 +130,11 @@ class MachineEnv(gymnasium.Env):
         return self._left()
 
     @property
+    def masked(self) -> dict[str, str]:
+        """The monitors that this run has masked so far, and why."""
+        return dict(self._roster.reasons)
+
+    @property
     def result(self) -> Result | None:
         """How the work has ended, once it has."""
         return self._shift.result if self._shift else None
@@ -142,7 +145,10 @@ class MachineEnv(gymnasium.Env):
         return self.result.outcome if self.result else ""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """Measures. Nothing moves, unless `missteer` asks for a random start around the best settings so far."""
+        """Measures. Nothing moves, unless `missteer` asks for a random start around the best settings so far.
+
+        It waits for as long as the run is paused, or a feedback has nothing to correct.
+        """
         if options:
             raise UsageError(f"A machine takes no options at reset, but got {options!r}.")
         super().reset(seed=seed)
@@ -150,9 +156,9 @@ class MachineEnv(gymnasium.Env):
             self._episode, self._steps, self._over = self._episode + 1, 0, True
             reach = self.description.knobs.missteer
             astray = self._missteer and self._writes and shift.pilot.here
-            answer = shift.job.begin(self.np_random.uniform(-reach, reach) if astray else None)
-            self._over = False
-            return answer
+            offset = self.np_random.uniform(-reach, reach) if astray else None
+            self._last, self._over = shift.begin(offset), False
+            return self._last.observation, self._last.info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Moves each knob by action · step, as far as the limits and the beam allow, and measures."""
@@ -167,8 +173,11 @@ class MachineEnv(gymnasium.Env):
                 self._steps, self._over = self._steps + 1, True
                 self._move = {"requested": wanted, "action": np.clip(move / knobs.step, -1, 1)}
 
-            turn = shift.job.step(wanted, self._manner, written)
-            solved = turn.info["is_success"]
+            if (turn := shift.step(wanted, self._manner, written)) is None:  # so the agent learns nothing false
+                assert self._last
+                info = self._last.info | {"is_success": False, "halted": True}
+                turn, self._move = self._last._replace(info=info, move=0 * wanted, cut=True), {}
+            self._last, solved = turn, turn.info["is_success"]
             truncated = not solved and (turn.cut or self._is_spent())
             self._over, applied = solved or truncated, np.clip(turn.move / knobs.step, -1, 1).astype(np.float32)
             return turn.observation, turn.reward, solved, truncated, turn.info | {"applied_action": applied}
@@ -178,6 +187,10 @@ class MachineEnv(gymnasium.Env):
         shift = self._open_shift()
         target = shift.job.allowed(self._wanted(shift, action), self._manner)
         return self.description.knobs.changes(shift.guard.settings, target)
+
+    def watch(self, on_shot: Watcher) -> None:
+        """Gives this function, too, each row of the log. It is called in the guard's thread, and must be quick."""
+        self._watchers.append(checked("on_shot", on_shot, Callable))
 
     def trust(self, settings: Mapping[str, float]) -> None:
         """Tells the guard at which settings, by knob, the agent would leave an objective. `bayes` does this itself."""
@@ -232,6 +245,13 @@ class MachineEnv(gymnasium.Env):
             shift.pilot.shots.check_left(shift.job.reserve() + self.description.shots.average)
             yield shift
 
+    def _name(self) -> str | None:
+        return self._run.recipe.agent if self._run else None
+
+    def _begin_anew(self) -> None:
+        if self._run:
+            self._run.take_as_prior()
+
     def _findings(self) -> list[str]:
         if self._run is None:
             return []
@@ -283,5 +303,27 @@ class MachineEnv(gymnasium.Env):
         row |= entry.readings
         if self._folder and self._writes:
             self._folder.append(SHOTS, row)
-        if self._on_shot:
-            self._on_shot(row)
+        for watcher in self._watchers:
+            watcher(row)
+
+
+def _for_this_run(
+    description: Description, file: Path | str, shots: int | None, missteer: bool, feedback: bool
+) -> Description:
+    pace, own_horizon = description.shots, "horizon" in description.contents["shots"]
+    if feedback and missteer:
+        raise UsageError("Feedback holds the goal, and mis-steering leaves it. Give one of the two.")
+    if feedback:
+        pace = pace._replace(budget=ENDLESS, horizon=ENDLESS)
+    elif pace.budget == ENDLESS:
+        raise UsageError(f"{file}: [shots] needs budget: the most shots in one run. Only feedback has none.")
+    budget = pace.budget if shots is None else checked("shots", shots, Count)
+    if budget > pace.budget:
+        raise UsageError(f"{budget} shots are more than the budget in {file}. Raise shots.budget there.")
+    if budget < 3 * pace.average:
+        raise UsageError(f"{budget} shots are too few to measure, step and check. Allow {3 * pace.average}.")
+    if missteer and not description.knobs.missteer.any():
+        raise UsageError(f"Mis-steering needs limits of its own. Set missteer under [knobs] in {file}.")
+    if missteer and description.aim and not own_horizon:
+        pace = pace._replace(horizon=SHORT_EPISODE)
+    return description._replace(shots=pace._replace(budget=budget), feedback=description.feedback if feedback else None)

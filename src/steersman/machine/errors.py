@@ -27,3 +27,11 @@ class Blocked(MachineError):
 
 class Spent(Stopped):
     """No shots are left."""
+
+
+class Dismissed(Stopped):
+    """The operator has ended the run. That is no error, so the `with` block swallows it."""
+
+
+class Halted(Exception):
+    """Breaks off whatever the guard is doing, for a pause, a stop or a trip of the beam. It never leaves the guard."""

@@ -16,7 +16,7 @@ import tomli_w
 from steersman.beam.formats.tables import Table, format_table
 from steersman.errors import UsageError
 from steersman.files import LOCK, lock_folder, write_text
-from steersman.machine.description import Description, Readings, read_description
+from steersman.machine.description import Description, Feedback, Readings, read_description
 from steersman.options import Real, checked
 
 FORMAT = 1
@@ -29,8 +29,10 @@ def now() -> str:
 
 
 class Folder:
-    def __init__(self, path: Path | str) -> None:
-        self.path = Path(path).resolve()
+    """Under `feedback`, its logs roll over."""
+
+    def __init__(self, path: Path | str, feedback: Feedback | None = None) -> None:
+        self.path, self._feedback = Path(path).resolve(), feedback
 
     def check_new(self) -> None:
         try:
@@ -72,13 +74,30 @@ class Folder:
 
     def append(self, name: str, row: Mapping[str, Any]) -> None:
         """Adds a row to a CSV file in one write, so that a kill leaves no half of one."""
-        with (self.path / name).open("ab", buffering=0) as file:
+        path = self.path / name
+        if self._feedback and path.is_file() and path.stat().st_size >= 1e6 * self._feedback.log_size:
+            self._roll_over(path, self._feedback.logs_kept)
+        with path.open("ab", buffering=0) as file:
             size, text = file.tell(), io.StringIO()
             cells = ["" if isinstance(cell, float) and math.isnan(cell) else cell for cell in row.values()]
             csv.writer(text, lineterminator="\n").writerows([cells] if size else [list(row), cells])
             if file.write(data := text.getvalue().encode()) < len(data):
                 file.truncate(size)
-                raise OSError(f"There is no room for {self.path / name}.")
+                raise OSError(f"There is no room for {path}.")
+
+    def logs(self, name: str) -> list[Path]:
+        """The files of the log `name`, the oldest first."""
+        return [*self._full(path := self.path / name), *([path] if path.exists() else [])]
+
+    def _full(self, log: Path) -> list[Path]:
+        return sorted(self.path.glob(f"{log.stem}-{'[0-9]' * 6}.csv"))
+
+    def _roll_over(self, log: Path, kept: int) -> None:
+        """The first file stays, since it shows how the run began."""
+        full = self._full(log)
+        full.append(log.rename(log.with_stem(f"{log.stem}-{int(full[-1].stem[-6:]) + 1 if full else 1:06}")))
+        for old in full[1:-kept]:
+            old.unlink()
 
     def note_write(self, description: Description, why: str, values: Mapping[str, float]) -> None:
         knobs = zip(description.knobs.names, description.knobs.channels, strict=True)

@@ -37,12 +37,9 @@ class Driver:
     def __init__(self, env: MachineEnv, generator: Any) -> None:
         if not all(callable(getattr(generator, call, None)) for call in ("suggest", "ingest")):
             raise UsageError(f"A generator needs the methods suggest and ingest, but this is {generator!r}.")
-        self._generator, self._description, self._vocs = (
-            generator,
-            env.description,
-            getattr(generator, "vocs", env.vocs),
-        )
-        _check_vocs(self._vocs, env.vocs, env.description)
+        self._generator, self._description, ours = generator, env.description, env.vocs
+        self._vocs = getattr(generator, "vocs", ours)
+        _check_vocs(self._vocs, ours, env.description)
 
     def look(self, env: MachineEnv) -> np.ndarray | None:
         """Measures, and gives the first action, or None at the goal."""
@@ -93,6 +90,8 @@ class Driver:
             way = float(np.linalg.norm(action := self._action(goal, here)))
             _, reward, solved, cut, seen = step(action, env)
             here = env.reset()[1] if cut else seen
+            if seen.get("halted"):  # no shot was taken
+                continue
             bad = bool(seen["broken"]) or np.isnan(seen["objective"])
             arrived = not knobs.steps_between(np.array([*seen["settings"].values()]), goal)
             if arrived or solved or bad or way - np.linalg.norm(self._action(goal, here)) < STALLED * min(way, 1):

@@ -59,6 +59,11 @@ class Guard:
         self._aim = unknown  # of each write that is not confirmed yet
         self._lowest, self._highest = unknown, unknown  # where our own writes may have left a set-point
 
+    @property
+    def confirmed(self) -> np.ndarray:
+        """The settings, with NaN for a knob whose last write is not confirmed."""
+        return np.where(np.isnan(self._aim), self.settings, math.nan)
+
     def step(self, wanted: np.ndarray, why: str, permit: Permit) -> np.ndarray:
         """Makes one limited step toward `wanted` and waits for the read-backs. Returns what was written."""
         target = limited(self._knobs, self.settings, wanted)
@@ -89,6 +94,18 @@ class Guard:
             if not np.isnan(self.set_points).any():
                 break
         return self.set_points
+
+    def adopt(self, note: Callable[[np.ndarray], None]) -> np.ndarray:
+        """Takes somebody else's changes over, and tells which knobs they were. `note` first gets the new settings."""
+        knobs, points = self._knobs, self._link.get(self._knobs.channels)[0]
+        if (moved := self._moved(points)).any():
+            note(settings := np.where(moved, points, self.settings))
+            with contextlib.suppress(OSError):  # a full disk must not hide them
+                self._record("hand", {knobs.channels[at]: float(points[at]) for at in np.flatnonzero(moved)})
+            self.settings, self._aim = settings, np.where(moved, math.nan, self._aim)
+            self._lowest, self._highest = np.where(moved, points, [self._lowest, self._highest])
+        self._interference = ""
+        return moved
 
     def restore(self, initial: np.ndarray, watch: Watch) -> str:
         """Goes back in limited steps, and tells which knobs have not arrived.
@@ -170,12 +187,8 @@ class Guard:
             self._invalid = np.where(watched, np.isnan(seen[0]) & ours & ~self._unsent, self._invalid)
             seen[0] = np.where(watched & self._invalid, seen[1], seen[0])
         self.set_points, self.readbacks = points, readbacks = seen
-        if (moved := (points < self._lowest - tolerance) | (points > self._highest + tolerance)).any():
-            changes = (
-                f"{knobs.names[i]} from {knobs.told(i, self.settings[i])} to {knobs.told(i, points[i])} "
-                f"{knobs.unit_of(knobs.names[i])}"
-                for i in np.flatnonzero(moved).tolist()
-            )
+        if (moved := self._moved(points)).any():
+            changes = (knobs.change_of(at, self.settings[at], points[at]) for at in np.flatnonzero(moved).tolist())
             self._interference = f"Somebody else has changed {', '.join(changes)}."
         if self._interference:
             raise Interference(self._interference)
@@ -188,6 +201,9 @@ class Guard:
         self._lowest, self._highest = np.where(new, points, [self._lowest, self._highest])
         self._aim = np.where(new, math.nan, self._aim)
         return watched & ~arrived
+
+    def _moved(self, points: np.ndarray) -> np.ndarray:
+        return (points < self._lowest - self._knobs.tolerance) | (points > self._highest + self._knobs.tolerance)
 
     def _told(self, chosen: np.ndarray) -> str:
         def state(index: int) -> str:

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 class Informant(NamedTuple):
     """What a job may ask the agent."""
 
+    name: Callable[[], str | None]
     findings: Callable[[], Sequence[str]]
     trusted: Callable[[], np.ndarray | None]  # the settings that its model would leave, if it has one
+    anew: Callable[[], None]  # tells it that the machine may have changed since its last shot
 
 
 class Turn(NamedTuple):
-    """What a step led to."""
+    """What a step led to, or how an episode begins."""
 
     observation: np.ndarray
     reward: float
@@ -59,12 +61,16 @@ class Verdict(NamedTuple):
 
 class Job(Protocol):
     ending: str  # where the knobs are after `finish`, in a sentence
+    held: np.ndarray | None  # the last good settings of a feedback, to which a fault goes back
 
     def reserve(self) -> int:
         """The shots that it would take to finish, even after one more step."""
 
-    def begin(self, offset: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
+    def begin(self, offset: np.ndarray | None) -> Turn:
         """Starts an episode where the knobs are, or at an `offset` from the best settings."""
+
+    def resume(self, by_hand: bool) -> None:
+        """Looks at the beam after a break, and drops whatever no longer holds."""
 
     def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> np.ndarray:
         """Where a step toward `wanted` would go."""

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from steersman.machine.breaks import Breaks
 from steersman.machine.caution import Caution
 from steersman.machine.description import Description
 from steersman.machine.errors import Blocked, MachineError, Spent, Stopped, Unseen
-from steersman.machine.evidence import SLIGHT, SURE, Evidence, Measurement
+from steersman.machine.evidence import KEPT, SLIGHT, SURE, Evidence, Measurement
 from steersman.machine.guard import Guard, Permit, limited
 from steersman.machine.link import Link
 from steersman.machine.roster import Roster
@@ -26,14 +27,22 @@ Log = Callable[[str, Shot], None]  # takes each shot, with the reason for it
 
 class Pilot:
     def __init__(
-        self, description: Description, link: Link, guard: Guard, roster: Roster, permit: Permit, log: Log
+        self,
+        description: Description,
+        link: Link,
+        guard: Guard,
+        roster: Roster,
+        breaks: Breaks,
+        permit: Permit,
+        log: Log,
     ) -> None:
         self._knobs, self._monitors, self._pace = description.knobs, description.readings, description.shots
         self._link, self._guard, self._permit, self._log = link, guard, permit, log
-        self.shots, self.evidence = Shots(description, link, guard, roster), Evidence(description, roster)
-        self.caution = Caution(description, self.evidence)
+        self.shots, self.evidence = Shots(description, link, guard, roster, breaks), Evidence(description, roster)
+        self.breaks, self.caution = breaks, Caution(description, self.evidence)
+        self._endless = description.feedback is not None
         self.here: Measurement | None = None  # the latest of the present settings
-        self.history: list[Measurement] = []
+        self.history: list[Measurement] = []  # under feedback, only its two ends
 
     def measure(self, why: str, count: int | None = None, kept: int = 0) -> Measurement:
         while True:
@@ -41,20 +50,29 @@ class Pilot:
                 shot = self.shots.measure(count or self._pace.average, kept, functools.partial(self._log, why))
                 break
             except Unseen as fault:
+                blind = len(fault.faults) == np.count_nonzero(~self.evidence.roster.masked)
+                if blind and self.here and not (self._monitors.signals and self._has_moved):
+                    self.breaks.without_beam(sure=False)
                 if self._monitors.signals:  # which cannot be spared
                     raise
                 self._mask_if_dead(fault, kept)
         self.evidence.add(new := self.evidence.next(self._guard.settings, shot.readings, shot.losses))
         self.here = new
         self.history.append(new)
+        if self._endless:
+            del self.history[KEPT:-KEPT]
         return new
+
+    @property
+    def _has_moved(self) -> bool:
+        return self.here is not None and not np.array_equal(self._guard.settings, self.evidence.now.settings)
 
     def _mask_if_dead(self, fault: Unseen, kept: int) -> None:
         """A beam that is lost, or out of a monitor's range, looks the same. But it returns with the last settings."""
         places, here = np.arange(len(self._monitors.names)), self._guard.settings
         if objection := self.evidence.roster.objection(np.isin(places, list(fault.faults)), self.here is not None):
             raise MachineError(f"{fault} {objection}") from None
-        if moved := self.here is not None and not np.array_equal(here, self.evidence.now.settings):
+        if moved := self._has_moved:
             self.shots.check_left(kept + 2)
             self.write(self.evidence.now.settings, "check")
             try:

@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from steersman.machine.breaks import Breaks
+from steersman.machine.controls import Controls
 from steersman.machine.description import Description, with_reference
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, Machine
@@ -20,7 +22,8 @@ def at_present_orbit(description: Description, machine: Machine | None, roster: 
         link = Link(found, knobs.channels, lambda: None)
         guard = Guard(knobs, pace, link, _never)
         guard.settle()
-        pilot = Pilot(unbounded, link, guard, roster, _never, lambda *_: None)
+        breaks = Breaks(description._replace(feedback=None), Controls(), link, guard)
+        pilot = Pilot(unbounded, link, guard, roster, breaks, _never, lambda *_: None)
         orbit = pilot.measure("reset").readings
     table = description.contents.get("machine", {})
     if table.get("system") == "simulated" and not description.aim:  # whose orbit must stay as it is

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import threading
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -46,30 +47,33 @@ def restore(out: Path | str, *, machine: Machine | None = None, keep: bool = Fal
             guard = Guard(description.knobs, description.shots, link, record)
             planned = description.knobs.changes(guard.survey(), initial)
             if not dry_run:
-                lookout = Lookout(description.watched, link, initial, folder.masked())
                 with signals.held():
-                    _go_back_watched(description, lookout, guard, initial)
+                    if astray := go_back_watched(description, link, guard, initial, folder.masked()):
+                        raise MachineError(f"{NOT_RESTORED} {astray}")
                     claim.clear()
             return planned
 
 
-def _go_back_watched(description: Description, lookout: Lookout, guard: Guard, initial: np.ndarray) -> None:
-    """The machine may be another by now, on which the old settings would lose the beam."""
-    start = guard.settings
+def go_back_watched(
+    description: Description, link: Link, guard: Guard, initial: np.ndarray, masked: Collection[str]
+) -> str:
+    """`go_back` on a machine that may be another by now, where the old settings would lose the beam."""
+    start, lookout = guard.settings, Lookout(description.watched, link, initial, masked)
     try:
         if astray := go_back(guard, initial, lookout):
-            raise MachineError(f"{NOT_RESTORED} {astray} Mend that, and repeat this command.")
+            return f"{astray} Mend that, and restore again."
         if guard.has_written:
             lookout.look(guard.settings)
     except Blocked as error:
         left = "Nothing was written."
         if guard.has_written:
             astray = go_back(guard, np.where(description.knobs.inside(start), start, initial))
-            left = astray or "The knobs are back where this command found them."
-        raise MachineError(
-            f"{NOT_RESTORED} {error} {left} Repeat this command without beam to restore all the same, or add --keep "
-            "to accept the settings as they are."
-        ) from None
+            left = astray or "The knobs are back where the restore found them."
+        return (
+            f"{error} {left} Without beam, steersman restore goes all the way; with --keep, it accepts the settings "
+            "as they are."
+        )
+    return ""
 
 
 def go_back(guard: Guard, initial: np.ndarray, watch: Watch = unwatched) -> str:

@@ -44,6 +44,7 @@ class RollCall:
         self._still = self._monitors.upstream.copy()  # which no knob moves
         self._called = 0  # the number of the measurement after the last probe
         self._rng = np.random.default_rng(0)
+        self.quiet = False  # once a feedback has its orbit, only a monitor that holds that up is worth a probe
 
     @property
     def _excused(self) -> np.ndarray:
@@ -55,7 +56,8 @@ class RollCall:
         A sound correction does not move a reading that is right already. One shot here saves two at the goal.
         """
         here = self._evidence.now.settings
-        if np.count_nonzero(self._evidence.moves.any(axis=1)) != 1 or not (doubted := self._doubted()).any():
+        moves = np.count_nonzero(self._evidence.moves.any(axis=1))
+        if moves != 1 or not (doubted := self._doubted()).any():
             return None
         if self._evidence.roster.spare and self._can_spare(np.zeros_like(doubted)):
             return None
@@ -138,7 +140,7 @@ class RollCall:
 
     def _doubted(self) -> np.ndarray:
         evidence, monitors = self._evidence, self._monitors
-        if evidence.forecast is None:  # nothing has moved
+        if self.quiet or evidence.forecast is None:  # nothing has moved
             return np.zeros_like(self._heard)
         self._heard |= self._hearing(evidence.measurements).significance > 1
         latest = np.array([each.readings for each in reversed(evidence.measurements) if each.number >= self._called])

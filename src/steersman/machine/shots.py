@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from steersman.machine.breaks import Breaks
 from steersman.machine.description import Description
 from steersman.machine.errors import MachineError, Spent, Unseen
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, described, without
 from steersman.machine.pulses import Pulse, looks
 from steersman.machine.roster import Roster
+
+NO_BEAM = "No beam."
 
 
 @dataclasses.dataclass
@@ -25,8 +28,9 @@ class Shot:
 
 
 class Shots:
-    def __init__(self, description: Description, link: Link, guard: Guard, roster: Roster) -> None:
-        self._description, self._link, self._guard, self._roster = description, link, guard, roster
+    def __init__(self, description: Description, link: Link, guard: Guard, roster: Roster, breaks: Breaks) -> None:
+        self._description, self._link, self._guard = description, link, guard
+        self._roster, self._breaks = roster, breaks
         self._unreachable: set[str] = set()  # the monitors' channels that are not asked for
         self._last = np.full(len(description.readings.names), math.nan)
         self.taken = 0
@@ -59,7 +63,10 @@ class Shots:
                 log(shot)
             if not shot.problem:
                 good.append(shot)
+                self._breaks.with_beam()
                 continue
+            if shot.problem == NO_BEAM:
+                self._breaks.without_beam(sure=True)
             bad.append(shot)
             if len(bad) > pace.retries or (shot.faults and not patient):
                 message = f"{len(bad)} bad shots in one measurement. {shot.problem}"
@@ -81,6 +88,7 @@ class Shots:
             if (value := self._link.get([charge.channel])[0][0]) >= charge.minimum:
                 self._link.pause(charge.recovery if poll else 0)
                 return
+            self._breaks.without_beam(sure=True)
         raise MachineError(
             f"No beam for {charge.timeout:g} s: the charge is {value:g}, not {charge.minimum:g} or more."
         )
@@ -93,7 +101,7 @@ class Shots:
             shot.readings, shot.losses, shot.charge = pulse.readings, pulse.losses, pulse.charge
             check_losses(description, pulse.losses)
             if pulse.no_beam:
-                return "No beam."
+                return NO_BEAM
             # A lost beam blanks the monitors downstream, so the others are checked without waiting for those.
             check_orbit(description, pulse.orbit)
         unsettled = self._guard.unsettled()

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from steersman.machine.aim import Aim
+from steersman.machine.caution import HEADROOM
 from steersman.machine.description import Knobs
 from steersman.machine.job import Gain
 from steersman.search.belief import Belief, Limits, Memory
 from steersman.search.bounds import Bound, fine
 from steersman.search.threads import one_thread
 
-HEADROOM = 0.8  # of the way from a loss's first value to its limit: how far the guard lets any agent take it
 SURE = 2.0  # standard deviations
 WELL_CLEAR = 2.5, 1.0  # standard deviations, and the share of the noise in them
 OUTLYING = 4.0  # standard deviations from the median
@@ -88,6 +88,19 @@ class Sights:
         room = np.vstack([self._belief.room(settings, SURE)[-count:], self._belief.footing(settings)[-count:]])
         return float(SHARES[(room >= np.minimum(room[:, -1:], 0)).all(axis=0).argmax()])
 
+    @one_thread()
+    def expected(self, settings: np.ndarray) -> tuple[float, float]:
+        """The range in which the objective's true value should lie."""
+        if len(self._belief.memory.readings) < 2:
+            return math.nan, math.nan
+        guess = (objective := self._belief.surfaces[0]).guess(self._steps(settings)[None])
+        low, high = sorted(self._aim.sign * objective.reading(guess.mean + SURE * np.sqrt(guess.variance) * [-1, 1]))
+        return float(low), float(high)
+
+    def noise(self, signed: float) -> float:
+        """Of a shot whose objective, with its sign turned for one that is to be lowered, has this value."""
+        return float(self._belief.surfaces[0].scatter(np.array(signed)))
+
     def prefers(self, one: Sight, other: Sight) -> bool:
         """By the model, which has seen all shots and so knows an outlier."""
         first, second = self._belief.surfaces[0].guess(self._steps(np.array([one.settings, other.settings]))).mean
@@ -98,7 +111,7 @@ class Sights:
         levels, variance = [], 0.0
         for values in (np.array([sight.value for sight in sights]) for sights in (before, after)):
             middle = float(np.median(values))
-            noise = float(self._belief.surfaces[0].scatter(np.array(self._aim.sign * middle)))
+            noise = self.noise(self._aim.sign * middle)
             usual = abs(values - middle) <= max(OUTLYING * noise, 2 * np.median(abs(values - middle)))
             levels.append(float(values[usual].mean()))
             variance += max(noise**2, values[usual].var(ddof=1) if usual.sum() > 1 else 0) / usual.sum()

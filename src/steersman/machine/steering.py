@@ -9,8 +9,10 @@ import numpy as np
 
 from steersman.files import csv_cell
 from steersman.machine.description import Description
+from steersman.machine.evidence import SURE, Measurement
 from steersman.machine.guard import Guard
 from steersman.machine.job import Entry, Informant, Turn, Verdict
+from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.roll_call import RollCall
 from steersman.machine.shots import Shot
@@ -22,22 +24,36 @@ if TYPE_CHECKING:
 
 class Steering:
     ending = "The machine stays at the best settings seen."
+    held: np.ndarray | None = None
 
-    def __init__(self, description: Description, pilot: Pilot, guard: Guard, agent: Informant) -> None:
+    def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
         self._knobs, self._monitors, self._pace = description.knobs, description.readings, description.shots
         self._pilot, self._guard, self._roster = pilot, guard, pilot.evidence.roster
         self._roll_call, self._wrong_way = RollCall(description, pilot), WrongWay(description, pilot, agent.findings)
+        self._is_fresh = False  # whether a break has just ended with a measurement
 
     def reserve(self) -> int:
-        return self._pilot.reserve(self._pilot.here)
+        return self._reserve(self._pilot.here)
 
-    def begin(self, offset: np.ndarray | None) -> tuple[np.ndarray, dict[str, Any]]:
-        if offset is None:
-            self._pilot.measure("reset", kept=self.reserve())
-        else:
+    def begin(self, offset: np.ndarray | None) -> Turn:
+        is_fresh, self._is_fresh = self._is_fresh, False
+        if offset is not None:
             self._pilot.go_near_best(offset, "missteer", "reset")
             self._wrong_way.begin()
-        return self._observed()
+        elif not is_fresh:
+            self._pilot.measure("reset", kept=self.reserve())
+        return self._turn(np.zeros(len(self._knobs.names)))
+
+    def resume(self, by_hand: bool) -> None:
+        """Earlier settings must not come back as the best ones if the operator, or the machine, has moved on."""
+        evidence, before = self._pilot.evidence, self._pilot.here
+        usual = max(self._monitors.goal / 2, SURE * evidence.jitter) if before else 0
+        now = self._pilot.measure("resume")
+        if by_hand or (before and np.sqrt(np.mean((now.readings - before.readings) ** 2)) > usual):
+            evidence.forget(kept=1)
+            evidence.jumped[:] = False
+        self._wrong_way.begin()
+        self._is_fresh = True
 
     def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> np.ndarray:
         return self._pilot.allowed(wanted, manner)[0]
@@ -54,14 +70,13 @@ class Steering:
         start = self._guard.settings
         pilot.write(target, "step")
         written(self._guard.settings - start)
-        after = pilot.measure("step", kept=pilot.reserve(before) - 1)
+        after = pilot.measure("step", kept=self._reserve(before) - 1)
         if steady or manner is None:
             self._wrong_way.check(before, wanted - before.settings, held, steady)
         if manner:
             self._roll_call.check_on_the_way(steady)
-        (observation, info), now = self._observed(), pilot.evidence.now
-        moved_on = self._knobs.steps_between(after.settings, now.settings) > 0
-        return Turn(observation, now.score.reward, info, after.settings - before.settings, moved_on)
+        turn = self._turn(after.settings - before.settings)
+        return turn._replace(cut=self._knobs.steps_between(after.settings, pilot.evidence.now.settings) > 0)
 
     def entry(self, shot: Shot) -> Entry:
         monitors, roster, evidence = self._monitors, self._roster, self._pilot.evidence
@@ -71,7 +86,7 @@ class Steering:
         notes = {kind: csv_cell(" ".join(itertools.compress(monitors.names, each))) for kind, each in left_out.items()}
         seen = {"observation": monitors.observation(readings), "reading": shot.readings}
         cells = {f"{kind}:{name}": value for kind in seen for name, value in monitors.by_name(seen[kind]).items()}
-        reserve = 0 if shot.problem else self._pilot.reserve(evidence.next(self._guard.settings, readings, shot.losses))
+        reserve = 0 if shot.problem else self._reserve(evidence.next(self._guard.settings, readings, shot.losses))
         return Entry({"rms": rms, "reward": reward}, notes, cells, solved, False, reserve)
 
     def finish(self) -> bool:
@@ -87,10 +102,13 @@ class Steering:
         scores = {"first_rms": pilot.evidence.first.cost, "best_rms": best, "last_rms": pilot.here.cost}
         return Verdict(scores, self._roll_call.vouches_for(pilot.here), distrusted, unchecked)
 
-    def _observed(self) -> tuple[np.ndarray, dict[str, Any]]:
+    def _reserve(self, now: Measurement | None) -> int:
+        return self._pilot.reserve(now)
+
+    def _turn(self, move: np.ndarray) -> Turn:
         self._roll_call.check_goal()
         now, knobs = self._pilot.evidence.now, self._knobs
         info: dict[str, Any] = {"rms": now.cost, "is_success": self._roll_call.vouches_for(now)}
         bounds = np.clip((np.array([knobs.low, knobs.high]) - now.settings) / knobs.step, [[-1], [0]], [[0], [1]])
         info |= {"action_bounds": bounds.astype(np.float32), "masked_readings": self._roster.masked.copy()}
-        return self._monitors.observation(now.readings).astype(np.float32), info
+        return Turn(self._monitors.observation(now.readings).astype(np.float32), now.score.reward, info, move, False)

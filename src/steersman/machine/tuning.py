@@ -22,6 +22,8 @@ from steersman.run.run import Run
 from steersman.run.signals import deferred_signals
 from steersman.storage.run_folder import RunFolder
 
+EPISODES_KEPT = 1000  # of a feedback, which may have millions
+
 
 class Tuner:
     """An `Actor` that no signal leaves torn. Unless it `learns`, and so explores, it is frozen and deterministic."""
@@ -46,6 +48,8 @@ class Tuner:
     def steer(self, env: MachineEnv, to_the_last_shot: bool, seed: int) -> None:
         """Until the goal is reached, unless it is to go on. Raises `Stopped` when it may not."""
         for seen in self._played(env, seed):
+            if env.description.feedback:
+                self._run.log.keep_latest(EPISODES_KEPT)
             if seen.infos[0]["is_success"]:
                 if not to_the_last_shot:
                     return

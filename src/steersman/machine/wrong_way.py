@@ -24,6 +24,7 @@ class WrongWay:
         self._findings, self._known, self._pardons = findings, 0, PARDONS
         self._description, self._pilot, self._evidence = description, pilot, pilot.evidence
         self._lowest: Measurement | None = None
+        self.tolerated: float | None = None  # the RMS up to which no step counts as bad; by default the first
         self._strikes, self._push = 0, np.zeros(len(description.knobs.names))
         self._steps: list[tuple[Measurement, Measurement]] = []
 
@@ -38,7 +39,7 @@ class WrongWay:
         self._steps = [*self._steps[-19:], (before, now)]
         if steady:
             bar = WORSE * lowest.cost + monitors.goal / 2 + self._evidence.blur
-            worse = now.cost > max(bar, self._evidence.first.cost)
+            worse = now.cost > max(bar, self._evidence.first.cost if self.tolerated is None else self.tolerated)
             self._strikes = self._strikes + (held or now.cost >= before.cost) if held or worse else 0
         else:
             self._strikes = (self._strikes if _cosine(asked, self._push) > ALIKE else 0) + 1 if held else 0

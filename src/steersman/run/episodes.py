@@ -75,6 +75,9 @@ class EpisodeLog:
         """Forgets the episodes under way. Their steps still count as spent."""
         self._running = [self._blank() for _ in self._running]
 
+    def keep_latest(self, count: int) -> None:
+        del self._finished[: -count * len(self._kinds)]
+
     def __len__(self) -> int:
         return len(self._finished) // len(self._kinds)
 
