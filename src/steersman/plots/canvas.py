@@ -17,19 +17,23 @@ INK, GREY, FAINT = "#1f2933", "#66737f", "#e6eaee"
 BLUE, ORANGE, GREEN, RED = "#1c6bb0", "#e08a1e", "#1b8a6b", "#c62f3e"
 PALETTE = (BLUE, ORANGE, GREEN, RED, "#7d56b8", "#3fb1d4", "#8c5a3c", "#d667ae", "#8f9a1d", GREY)
 LONGEST_TITLE = 80
+PADDING = 0.15, 0.07
+
+
+def blank(size: tuple[float, float], dpi: float, padding: tuple[float, float] = PADDING) -> Figure:
+    """`size` and `padding` are in inches."""
+    layout = ConstrainedLayoutEngine(w_pad=padding[0], h_pad=padding[1])
+    return Figure(figsize=size, dpi=dpi, facecolor="white", layout=layout)
 
 
 def titled(
     title: str,
     size: tuple[float, float],
     dpi: float = 130,
-    padding: tuple[float, float] = (0.15, 0.07),
+    padding: tuple[float, float] = PADDING,
     longest: int = LONGEST_TITLE,
 ) -> Figure:
-    """An empty figure. `size` and `padding` are in inches."""
-    layout = ConstrainedLayoutEngine(w_pad=padding[0], h_pad=padding[1])
-    figure = Figure(figsize=size, dpi=dpi, facecolor="white", layout=layout)
-    headline(figure, title, longest)
+    headline(figure := blank(size, dpi, padding), title, longest)
     return figure
 
 
@@ -40,9 +44,12 @@ def panels(title: str, count: int) -> tuple[Figure, list[Axes]]:
 
 
 def headline(figure: Figure, title: str, longest: int = LONGEST_TITLE) -> None:
-    if len(title) > longest:
-        title = f"{title[: longest - 1]}…"
+    title = cut(title, longest)
     figure.suptitle(title, x=0.017, ha="left", color=INK, size=13, weight="bold", parse_math=False, usetex=False)
+
+
+def cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def styled(axes: Axes) -> Axes:

@@ -55,20 +55,20 @@ def orbit_figure(
     return figure
 
 
-def name_monitors(axes: Axes, monitors: Sequence[str], room: int) -> None:
+def name_monitors(axes: Axes, monitors: Sequence[str], room: int, most: int = MOST_NAMES) -> None:
     """Labels the x axis, at a slant if the names have more letters than there is `room` for."""
-    named, names = ticks(monitors)
+    named, names = ticks(monitors, most)
     slanted = sum(map(len, names)) > room
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(named, names, parse_math=False, **slant)
 
 
-def ticks(devices: Sequence[str]) -> tuple[range, list[str]]:
+def ticks(devices: Sequence[str], most: int = MOST_NAMES) -> tuple[range, list[str]]:
     """The places to label, and the names there without the words that all of them begin or end with."""
     words = [re.split(r"(?<=[._:])|(?=[-/])", name) for name in devices]
     spare = min(map(len, words)) - 1 if len(devices) > 1 else 0
     head = next((at for at in range(spare) if len({each[at] for each in words}) > 1), spare)
     tail = next((at for at in range(spare - head) if len({each[~at] for each in words}) > 1), spare - head)
-    named = range(0, len(devices), -(-len(devices) // MOST_NAMES))
-    names = ("".join(words[at][head : len(words[at]) - tail]) for at in named)
-    return named, [name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…" for name in names]
+    named = range(0, len(devices), -(-len(devices) // most))
+    names = ("".join(words[at][head : len(words[at]) - tail]).rstrip("._:") for at in named)
+    return named, [canvas.cut(name, LONGEST_NAME) for name in names]

@@ -1,6 +1,5 @@
 """Writing a study's report: CSV files, pictures, and one page that holds them all."""
 
-import base64
 import collections
 import itertools
 import math
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -16,6 +14,7 @@ from steersman.errors import UsageError
 from steersman.files import csv_cell, replacing, write_text
 from steersman.plots import canvas
 from steersman.plots import study as plots
+from steersman.plots.page import render
 from steersman.run.evaluation import STEP_CAP
 from steersman.study import benchmark, tables
 from steersman.study.comparison import Settings, differing_settings, uneven_presets
@@ -66,8 +65,11 @@ def write_report(folder: StudyFolder) -> Report:
         for name, figure in _figures(plan, runs, main, curves, evaluations, games):
             for kind in KINDS:
                 canvas.save(figure, out / f"{name}.{kind}")
-            pictures[name] = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
-        page = _page(
+            pictures[name] = (out / f"{name}.png").read_bytes()
+        page = render(
+            "study/templates/report.html",
+            number=number,
+            titles=tables.SCORES,
             plan=plan,
             notes=notes,
             pictures=pictures,
@@ -177,13 +179,6 @@ def _task_tables(summary: pd.DataFrame, shown: Mapping[str, list[str]]) -> Itera
     for task, rows in summary.groupby("task", sort=False):
         agents = [group.to_dict("records") for _, group in rows.groupby("agent", sort=False)]
         yield task, shown[task], [(records[0], {row["score"]: row for row in records}) for records in agents]
-
-
-def _page(**values: Any) -> str:
-    loader = jinja2.PackageLoader("steersman.study")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["number"] = number
-    return environment.get_template("report.html").render(titles=tables.SCORES, **values)
 
 
 def _write_csv(path: Path, table: pd.DataFrame) -> None:
