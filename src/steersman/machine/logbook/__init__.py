@@ -1,0 +1,1 @@
+"""The page and the picture that a run on a machine leaves for the logbook."""
