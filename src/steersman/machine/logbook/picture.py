@@ -99,7 +99,7 @@ def _orbit(axes: Axes, record: Record, plane: str, members: np.ndarray) -> None:
         rms = record.description.objective(look.readings, members & record.counted).cost if counted.any() else np.nan
         axes.plot(offsets, color=colour, label=f"{name}, RMS {words.number(rms)}", **marks)
         peaks.append(np.nanmax(abs(offsets), initial=0))
-        if factors := [factor for factor in (10, 100) if 0 < factor * peaks[-1] < peaks[0] / 2]:  # or it is a flat line
+        if factors := [factor for factor in (10, 100) if 0 < factor * peaks[-1] < peaks[0]]:  # or it is a flat line
             axes.plot(factors[-1] * offsets, color=colour, lw=0.8, alpha=0.4, label=f"× {factors[-1]}")
     if len(unseen := np.flatnonzero(~counted)):
         axes.plot(unseen, 0 * unseen, "x", color=canvas.RED, mew=1.5, label="Left out")
@@ -161,7 +161,8 @@ def _history(axes: Axes, record: Record) -> None:
     labels = dict(timeline.ticks(history, along))
     axes.set_xticks([*labels], [*labels.values()])
     name = _objective_name(record) if aim else f"RMS offset ({monitors.unit})"
-    _head(axes, f"{name} by {f'time ({words.local(record.began):%Z})' if record.is_feedback else 'shot'}")
+    scale = f"time ({words.local(record.began):%Z})" if record.is_feedback else "shot"
+    _head(axes, f"{name} by {scale}" + ", before the restore" * (record.state in ("initial", "undone", "astray")))
 
 
 def _mark_history(axes: Axes, record: Record, history: pd.DataFrame) -> None:

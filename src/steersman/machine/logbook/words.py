@@ -31,7 +31,7 @@ ENDINGS = {
     ),
     "undone": (
         "Undone",
-        "A restore wrote the initial settings back at {written}. The log does not say whether they arrived.",
+        "A restore wrote the initial settings back at {written}. Its --dry-run tells whether they have arrived.",
         "Last written",
     ),
     "astray": (
