@@ -5,8 +5,8 @@ import socket
 import struct
 import threading
 
-from machine import channel_access
-from machine.channel_access import LOOPBACK, PORT
+from machine import loopback
+from machine.loopback import CA_PORT, LOOPBACK
 
 HEADER = struct.Struct(">HHHHII")  # command, size of the payload, type, count, and two parameters
 VERSION, SEARCH, CREATE_CHAN, CLIENT_NAME, HOST_NAME, CREATE_CH_FAIL, SERVER_DISCONN = 0, 6, 18, 20, 21, 26, 27
@@ -31,14 +31,14 @@ def in_background(function, *arguments):
 
 def reach_ioc():
     with contextlib.suppress(ConnectionError):
-        return socket.create_connection((LOOPBACK, PORT))
+        return socket.create_connection((LOOPBACK, CA_PORT))
 
 
 class Gateway:
     """A `hasty` one answers searches even while the IOC is away, and then fails to make the channel."""
 
     def __init__(self, hasty=False):
-        assert channel_access.outside
+        assert loopback.outside
         self._hasty, self.sent = hasty, set()
         self._searches, self._listener = socket.socket(type=socket.SOCK_DGRAM), socket.socket()
         self._searches.bind((LOOPBACK, 0))

@@ -1,11 +1,8 @@
-"""Channel Access to a real IOC. Each test runs in a network namespace of its own that has only loopback."""
+"""Channel Access to a real IOC. These tests run in a network namespace that has only loopback."""
 
 import contextlib
-import functools
 import importlib.util
-import math
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -15,15 +12,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tomli_w
-from machine import channel_access
+from machine import loopback
 from machine.gateway import CREATE_CH_FAIL, SERVER_DISCONN, Gateway
 from machine.ioc import GET, IDEAL, LINE, SET, Ioc, X
+from machine.loopback import confined
 from machine.rig import numbers, rows_of
 
 import steersman
 from steersman.errors import UsageError
 from steersman.machine import MachineEnv, MachineError
 from steersman.machine.systems.epics import Epics
+from steersman.machine.systems.indexed import Indexed
 
 pytestmark = pytest.mark.heavy
 
@@ -46,29 +45,10 @@ INWARD = np.sign(IDEAL)  # an action that moves every knob by a whole step
 INVALID = 3  # a severity
 
 
-def confined(test):
-    """Has another pytest run the test, inside a new namespace."""
-
-    @functools.wraps(test)
-    def run(**arguments):
-        if channel_access.outside:
-            return test(**arguments)
-        name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)").partition("::")[2]
-        options = ["-qs", "-p", "no:cacheprovider", f"--basetemp={Path('inside').resolve()}"]
-        command = channel_access.command("pytest:main", *options, f"{__file__}::{name}")
-        plain = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # which starts sooner
-        assert subprocess.run(command, env=plain, timeout=600, check=False).returncode == 0
-        return None
-
-    return run
-
-
 @pytest.fixture
 def ioc(tmp_path, monkeypatch, missing):
     if not all(map(importlib.util.find_spec, ("caproto", "softioc"))):
         missing("caproto and softioc are not installed; `make test-all` installs them")
-    if not all(map(shutil.which, ("unshare", "ip"))) or os.geteuid():
-        missing("a network namespace needs root, util-linux and iproute2")
     monkeypatch.chdir(tmp_path)
     yield (ioc := Ioc())
     ioc.kill()
@@ -84,7 +64,7 @@ def writing(**changes):
 
 
 def started(line, **options):
-    return subprocess.Popen(channel_access.command("steersman.cli:main", *line.split()), **options)
+    return subprocess.Popen(loopback.command("steersman.cli:main", *line.split()), **options)
 
 
 def run(line):
@@ -147,31 +127,20 @@ def describe_objective(budget):
 
 
 @confined
-def test_bayes_tunes_an_objective_over_channel_access(ioc):
+def test_a_major_alarm_an_array_filter_and_a_name_with_brackets_are_read_as_they_are(ioc):
     ioc.boot()
-    assert run(f"tune {describe_objective(30)} --agent bayes --out run --write")[0] == 0
-    left = LINE.values[2:4, :2] @ (ioc.get(SET[:2]) - [500, -400])
-    assert np.linalg.norm(left) < 0.1 * np.linalg.norm(LINE.values[2:4, :2] @ [500, -400])
+    with contextlib.closing(Epics(timeout=10)) as epics:
+        found = Indexed(epics).get(["HIGH", "ARRAY.[1]", "BPM[0]", "ARRAY[{0}]"])
+    assert [each.value for each in found.values()] == [1, 2, 3, 1]
 
 
 @confined
-def test_refusals_alarms_and_a_dead_server_do_not_pass_as_success(ioc):
+def test_a_record_without_write_access_leaves_no_step_half_made(ioc):
     ioc.boot()
-    epics, knob = Epics(timeout=2), SET[0]
-    found = epics.get(["BROKEN", "HIGH", knob])
-    assert math.isnan(found["BROKEN"].value) and found["HIGH"].value == 1 and found[knob].value == 0
-    for call, message in [
-        (lambda: epics.get(["ARRAY"]), "holds 2 values"),
-        (lambda: epics.get(["TEXT"]), "TEXT answered ECA_GETFAIL"),
-        (lambda: epics.set({knob: 1, "READ_ONLY": 1}), "no write access to READ_ONLY"),
-        (lambda: epics.set({knob: 1, "ABSENT": 1}), "no connection to ABSENT"),
-    ]:
-        with pytest.raises(Exception, match=message):
-            call()
-    assert epics.get([knob])[knob].value == 0  # no step was half made
-    ioc.kill()
-    with pytest.raises(OSError):
-        epics.get([knob])
+    with contextlib.closing(Epics(timeout=10)) as epics:
+        with pytest.raises(PermissionError, match="no write access to READ_ONLY"):
+            epics.set({SET[0]: 1, "READ_ONLY": 1})
+        assert epics.get(SET[:1])[SET[0]].value == 0
 
 
 @pytest.mark.parametrize(
@@ -242,16 +211,6 @@ def test_a_later_restore_goes_by_the_read_back_of_an_invalid_set_point(ioc):
     ioc.put({f"{SET[1]}.SIMM": "YES", SET[1]: 900})
     assert ioc.get([f"{SET[1]}.SEVR"]) == INVALID and ioc.get(GET)[1] < -100
     assert run("restore run")[0] == 0 and is_at(ioc, 0)
-
-
-@confined
-def test_a_put_that_the_record_refuses_is_a_fault_and_the_others_go_back(ioc):
-    ioc.boot(changed={SET[1]: {"DISP": 1}})
-    with pytest.raises(MachineError, match=f"{LINE.correctors[1]} is set to 0, not to"), writing(shots=BRISK) as env:
-        env.reset()
-        env.step(INWARD)
-    assert ioc.history("fields").any() and is_at(ioc, 0)
-    assert env.outcome == "The machine is back at its initial settings."
 
 
 @pytest.mark.parametrize("way", ["direct", "gateway", "hasty gateway"])

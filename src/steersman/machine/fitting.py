@@ -130,8 +130,9 @@ def check_limits(description: Description, lowest: np.ndarray, highest: np.ndarr
         if (beyond := side * (own - theirs) > knobs.tolerance).any():
             pairs = ", ".join(f"{json.dumps(knobs.names[i])} = {theirs[i]:.12g}" for i in np.flatnonzero(beyond))
             raise UsageError(
-                f"For {knobs.listed(beyond)}, {key} in {description.path} lies beyond the control system's drive limit "
-                f"({'DRVH' if side > 0 else 'DRVL'} in EPICS). Give {key} these values, or tighter ones: {pairs}."
+                f"For {knobs.listed(beyond)}, {key} in {description.path} lies beyond the control system's own limit "
+                f"({'DRVH' if side > 0 else 'DRVL'} in EPICS, {'max' if side > 0 else 'min'}_value in Tango). "
+                f"Give {key} these values, or tighter ones: {pairs}."
             )
 
 

@@ -4,11 +4,12 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from steersman.machine.errors import MachineError
+from steersman.machine.waveforms import Misfit, split
 
 SHORTEST_POLL, LONGEST_POLL = 0.01, 0.25  # seconds
 
@@ -16,7 +17,7 @@ SHORTEST_POLL, LONGEST_POLL = 0.01, 0.25  # seconds
 class Reading(NamedTuple):
     """A channel's value with its time stamp. Only changes of the stamp count, so it may come from any clock."""
 
-    value: float
+    value: Any  # a number, or the numbers of a waveform
     time: float
 
 
@@ -24,10 +25,20 @@ class Unset(Reading):
     """What a channel has held since its server started. That is a set-point's value, but it measures nothing."""
 
 
+class Twofold(NamedTuple):
+    """The answer of a channel that has a set value and a measured one under one name, as in Tango."""
+
+    written: float
+    read: Reading
+
+
+Answer = float | Reading | Twofold
+
+
 class Machine(Protocol):
     """A control system. Both calls must raise on a failure, and after a time limit of their own."""
 
-    def get(self, channels: Sequence[str]) -> Mapping[str, float | Reading]:
+    def get(self, channels: Sequence[str]) -> Mapping[str, Answer]:
         """The present values, NaN for an invalid one. A monitor without a time stamp must be measured afresh."""
 
     def set(self, values: Mapping[str, float]) -> None:
@@ -41,10 +52,17 @@ class Link:
         self._machine, self._set_points, self.interrupt = machine, frozenset(set_points), interrupt
 
     def get(self, channels: Sequence[str]) -> np.ndarray:
-        """A row of values and a row of time stamps, with NaN for whatever is missing."""
+        """A row of values and a row of time stamps, with NaN for whatever is missing.
+
+        A set-point that is also its own read-back is listed twice, and the second stands for the read-back.
+        """
         with _reading():
             answer = self._machine.get(list(dict.fromkeys(channels)))
-            pairs = [self._pair(channel, answer.get(channel)) for channel in channels]
+            firsts = {channel: place for place, channel in reversed(list(enumerate(channels)))}
+            pairs = [
+                _pair(answer.get(channel), channel in self._set_points, firsts[channel] == place)
+                for place, channel in enumerate(channels)
+            ]
             found = np.array([[math.nan if x is None else float(x) for x in pair] for pair in pairs]).reshape(-1, 2).T
         return np.where(np.isfinite(found), found, math.nan)
 
@@ -53,14 +71,19 @@ class Link:
         try:
             return self.get(channels)
         except MachineError:
-            if len(channels) == 1:
-                return np.full((2, 1), math.nan)
-            return np.hstack([self.get_any([channel]) for channel in channels])
+            found, sources = np.full((2, len(channels)), math.nan), dict[str, list[int]]()
+            for place, channel in enumerate(channels):
+                sources.setdefault(split(channel)[0], []).append(place)
+            for places in sources.values() if len(sources) > 1 else ():
+                found[:, places] = self.get_any([channels[place] for place in places])
+            return found
 
     def failing(self, channels: Sequence[str]) -> Iterator[str]:
         """Those that cannot be read. It halves them, since each call may take a shot or a timeout."""
         try:
             self.get(channels)
+        except Misfit:  # which is a mistake in the file, and no reason to mask a monitor
+            raise
         except MachineError:
             if half := len(channels) // 2:
                 yield from self.failing(channels[:half])
@@ -103,10 +126,13 @@ class Link:
         for _ in self.polls(seconds):
             pass
 
-    def _pair(self, channel: str, found: float | Reading | None) -> tuple[float | None, float | None]:
-        if isinstance(found, Unset) and channel not in self._set_points:
-            return None, None
-        return found if isinstance(found, Reading) else (found, None)
+
+def _pair(found: Answer | None, set_point: bool, first: bool) -> tuple[float | None, float | None]:
+    if isinstance(found, Twofold):
+        return (found.written, None) if set_point and first else found.read
+    if isinstance(found, Unset) and not set_point:
+        return None, None
+    return found if isinstance(found, Reading) else (found, None)
 
 
 def without(
@@ -123,6 +149,8 @@ def without(
 def _reading() -> Iterator[None]:
     try:
         yield
+    except Misfit:
+        raise
     except Exception as error:
         raise MachineError(f"Reading from the machine failed: {described(error)}") from error
 

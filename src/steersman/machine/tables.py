@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import StringConstraints
 
 from steersman.errors import UsageError, unknown
+from steersman.machine.waveforms import placed, split
 from steersman.options import checked
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -60,8 +61,14 @@ class Table:
 
     def channels(self, key: str, names: Sequence[str], default: Any = REQUIRED) -> tuple[str, ...]:
         patterns = zip(self.each(key, Name, names, default).tolist(), names, strict=True)
-        channels = (pattern.replace("{name}", name) for pattern, name in patterns)
-        return distinct(f"{self._title}.{key}", channels, ", which {name} in a pattern gives it")
+        label, places = f"{self._title}.{key}", {name: place for place, name in enumerate(self.names())}
+        channels = [placed(pattern.replace("{name}", name), places[name]) for pattern, name in patterns]
+        if label == "knobs.channel" and (elements := [each for each in channels if split(each)[1] is not None]):
+            raise UsageError(
+                f"{label} gives {elements[0]}, but one element of a waveform cannot be written without the others. "
+                "Give each knob a set-point of its own."
+            )
+        return distinct(label, channels, ", which {name} in a pattern gives it, or [{index}] after a waveform")
 
     def _checked(self, key: str, value: Any, kind: Any) -> Any:
         return checked(f"{self._title}.{key}", value, kind, f" ({self._meanings[key]})")

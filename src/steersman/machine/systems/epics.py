@@ -1,29 +1,29 @@
 """EPICS Channel Access through caproto, which finds its servers by the usual EPICS_CA_* variables."""
 
-import concurrent.futures
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence, Set
+from concurrent.futures import Future
 from typing import Any
 
 from steersman.errors import import_extra
 from steersman.machine.link import Reading, Unset
-from steersman.options import Positive, checked
+from steersman.machine.systems.patience import Patience
 
 
 class Epics:
     """Every call goes to the server, is sent once, and fails after `timeout` seconds."""
 
     def __init__(self, timeout: float = 2.0) -> None:
-        self._timeout = checked("machine.timeout", timeout, Positive)
+        self._patience = Patience(timeout)
         self._ca = import_extra("caproto", "epics")
         self._client = import_extra("caproto.threading.client", "epics")
         self._pvs: dict[str, Any] = {}
-        self._missed: dict[str, float] = {}  # when each channel last failed to connect in time
+        self._missed, self._spared_until = set[str](), -math.inf  # the channels that have failed to connect in time
 
     def get(self, channels: Sequence[str]) -> dict[str, Reading]:
         answers = self._read(channels, self._ca.ChannelType.TIME_DOUBLE)
-        return {name: self._reading(name, answer) for name, answer in answers.items()}
+        return {name: self._reading(answer) for name, answer in answers.items()}
 
     def set(self, values: Mapping[str, float]) -> None:
         pvs, kind = self._connected(values), self._ca.ChannelType.DOUBLE
@@ -49,7 +49,7 @@ class Epics:
         """All are connected before any is used, so that a missing one does not leave a step half made."""
         lacking = [name for name in channels if name not in self._pvs or not self._pvs[name].connected]
         # Those that have just been waited for are not again, or a dead server would cost a timeout for each channel.
-        if due := [name for name in lacking if time.monotonic() > self._missed.get(name, -math.inf) + self._timeout]:
+        if due := [name for name in lacking if name not in self._missed or time.monotonic() > self._spared_until]:
             self._connect(due)
         pvs = [self._pvs[name] for name in channels]
         if absent := [pv.name for pv in pvs if not pv.connected]:
@@ -62,31 +62,30 @@ class Epics:
         caproto gives up a channel that a gateway drops or fails to make, and all searches once a server that has
         answered one refuses the connection.
         """
-        before, deadline = self._contexts(), time.monotonic() + self._timeout
-        pvs = self._client.Context(timeout=self._timeout).get_pvs(*channels)
+        before, deadline = self._contexts(), time.monotonic() + self._patience.timeout
+        pvs = self._client.Context(timeout=self._patience.timeout).get_pvs(*channels)
         self._pvs |= {pv.name: pv for pv in pvs}
         _disconnect(before - self._contexts())
-        missed = [pv.name for pv in pvs if not pv.channel_ready.wait(max(0, deadline - time.monotonic()))]
-        self._missed |= dict.fromkeys(missed, time.monotonic())
+        missed = {pv.name for pv in pvs if not pv.channel_ready.wait(max(0, deadline - time.monotonic()))}
+        self._missed = self._missed.difference(channels) | missed
+        if missed:
+            self._spared_until = time.monotonic() + self._patience.timeout
 
     def _read(self, channels: Sequence[str], kind: Any) -> dict[str, Any]:
-        """Sends all requests before waiting for any, so that the values are of one moment."""
-        pvs = self._connected(channels)
-        answers: dict[str, concurrent.futures.Future] = {pv.name: concurrent.futures.Future() for pv in pvs}
-        for pv in pvs:
-            pv.read(data_type=kind, wait=False, callback=answers[pv.name].set_result)
-        concurrent.futures.wait(answers.values(), self._timeout)
-        if silent := [name for name, answer in answers.items() if not answer.done()]:
-            raise TimeoutError(f"{', '.join(silent)} did not answer within {self._timeout:g} s")
-        for name, answer in answers.items():
-            if not (status := answer.result().status).success:
-                raise OSError(f"{name} answered {status.name}")
-        return {name: answer.result() for name, answer in answers.items()}
+        def ask(name: str) -> Future:
+            answer: Future = Future()
+            self._pvs[name].read(data_type=kind, wait=False, callback=answer.set_result)
+            return answer
 
-    def _reading(self, name: str, answer: Any) -> Reading:
-        if len(answer.data) != 1:
-            raise ValueError(f"{name} holds {len(answer.data)} values, not one")
-        notes, value = answer.metadata, float(answer.data[0])
+        self._connected(channels)
+        answers = self._patience.answers(channels, ask)
+        for name, answer in answers.items():
+            if not answer.status.success:
+                raise OSError(f"{name} answered {answer.status.name}")
+        return answers
+
+    def _reading(self, answer: Any) -> Reading:
+        notes, value = answer.metadata, float(answer.data[0]) if len(answer.data) == 1 else answer.data
         if notes.status == self._ca.AlarmStatus.UDF:
             return Unset(value, notes.timestamp)
         return Reading(math.nan if notes.severity == self._ca.AlarmSeverity.INVALID_ALARM else value, notes.timestamp)
