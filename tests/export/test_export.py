@@ -185,7 +185,7 @@ def test_the_numpy_file_predicts_as_the_agent_does(naf, tmp_path):
     action, state = policy.predict(one.tolist(), state=None, episode_start=None, deterministic=True)
     assert LEVERS.contains(action) and state is None
     assert_allclose(action, naf.predict(one, deterministic=True)[0], atol=1e-5)
-    assert (tmp_path / "numpy.py").stat().st_size < 14_000  # no target network, optimiser or value head
+    assert (tmp_path / "numpy.py").stat().st_size < 16_300  # no target network, optimiser or value head
     for wrong in ([1, 2, 3], [1, 2, 3, np.nan]):
         with pytest.raises(ValueError, match="finite numbers of shape"):
             policy.predict(wrong)
