@@ -21,7 +21,8 @@ JUNK = 99.0  # what ORBIT holds between the monitors' values
 
 
 def home(channel):
-    return next(number for number, groups in enumerate(HOMES) if channel.partition(":")[0] in sum(groups, []))
+    device = channel.partition(":")[0]
+    return next(number for number, (knobs, monitors) in enumerate(HOMES) if device in knobs + monitors)
 
 
 class Bench:

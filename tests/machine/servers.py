@@ -144,6 +144,8 @@ class Tango:
         def reader(suffix, nothing):
             def read(device):
                 value, stamp, invalid = self._readings.get(device.called + suffix, (nothing, 1, True))
+                if device.called == "ORBIT" and not invalid:
+                    return value  # which Tango stamps with the time of each read
                 return value, stamp, AttrQuality.ATTR_INVALID if invalid else AttrQuality.ATTR_ALARM  # which is no harm
 
             return read

@@ -16,7 +16,7 @@ from machine import loopback
 from machine.bench import JUNK, LIMITS, POINTS, Bench
 from machine.hosts import Host
 from machine.loopback import confined
-from machine.rig import BEST, IDEAL, MONITORS, REFERENCE, START, Clock, Line, offsets, play, write_file
+from machine.rig import BEST, IDEAL, REFERENCE, START, Clock, Line, offsets, play, write_file
 from machine.test_faults import FAULTS, check_shots
 from numpy.testing import assert_allclose
 
