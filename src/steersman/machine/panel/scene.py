@@ -138,7 +138,8 @@ class Scene:
             [abort] = bounds_on(self._monitors.names[place], None, self._monitors.abort[place])
             limits.append(("abort", abort, abs(offsets[place])))
         if gate := description.charge:
-            limits.append(("charge", *bounds_on(gate.channel, gate.minimum, None), row["charge"]))
+            [least] = bounds_on(gate.channel, gate.minimum, None)
+            limits.append(("charge", least, row["charge"]))
         return [
             {"kind": kind, "name": bound.channel, "side": bound.side}
             | {"numbers": np.array([value, bound.limit, bound.margin(value)])}

@@ -13,7 +13,7 @@ from steersman.machine.panel.scene import Scene
 
 STATIC = Path(__file__).with_name("static")
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-PACE = 0.25  # seconds from one frame to the next, at least
+PACE = 0.4  # seconds from one frame to the next, at least
 LAST_FRAME = 1.0  # seconds for a page to take it
 GONE = 60.0  # seconds of silence after which a page is dropped; it comes back by itself if it wakes
 

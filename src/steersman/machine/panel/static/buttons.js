@@ -41,6 +41,7 @@ function showQuestion(question) {
   write("#asked", question?.title ?? "No step can be confirmed now.");
   if (!question) return;
   $("#question").hidden = false; // for good, so that nothing jumps between questions
+  $("#knobs").scrollTop = 0; // where the largest changes are
   requestAnimationFrame(() => setTimeout(enable, ARMING, true));
   for (const button of buttons) {
     button.onclick = () => {

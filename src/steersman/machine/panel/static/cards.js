@@ -3,6 +3,7 @@ import { FEW, NEAR, knobsOf } from "./knobs.js";
 import { $, clock, count, duration, element, exact, isStale, number, setting, signed, write } from "./text.js";
 
 const TIGHT = 0.2; // a margin under this is a warning
+const IN_SIGHT = 6; // limits
 const KINDS = { constraint: "", loss: "loss", abort: "abort", charge: "charge" };
 
 const span = (className, ...children) => element("span", { className }, ...children);
@@ -82,7 +83,8 @@ export function showKnobs(layout, frame) {
 }
 
 export function showLimits(_, { beam }) {
-  const limits = beam?.limits ?? [];
+  const limits = [...(beam?.limits ?? [])], marginOf = ({ numbers }) => numbers[2] || 0;
+  if (limits.length > IN_SIGHT) limits.sort((a, b) => marginOf(a) - marginOf(b)); // nobody scrolls on a wall
   $("#limits-card").hidden = !limits.length;
   fill("#limits", limits, ({ kind, name, side, numbers: [value, limit, margin] }) =>
     element(

@@ -14,6 +14,7 @@ let colors, rem, due = 0, deferred;
 
 /** Plotly reads tags, entities and %{…} in its texts. */
 const plain = (text) => text.replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
+const caption = (selector, ...parts) => write(selector, parts.filter(Boolean).join(" · "));
 const faint = (color, share) => color.replace("rgb", "rgba").replace(")", `, ${share})`);
 const peak = (values) => Math.max(0, ...values.map((value) => Math.abs(value) || 0));
 const line = (color, width, more) => ({ mode: "lines", line: { color, width: width * rem, ...more }, hoverinfo: "skip" });
@@ -72,7 +73,7 @@ function drawOrbit(node, { monitors, goal, aim }, { beam, masked, ending }) {
   const planes = Object.keys(PLANES).filter((plane) => monitors.planes.includes(plane));
   const out = new Set([...masked.map(([name]) => name), ...beam.distrusted]);
   const traces = [], layout = { shapes: [] }, gap = (2.8 * rem) / node.clientHeight;
-  let hasGhost = false;
+  let hasGhost = false, hasBand = false;
   for (const [row, plane] of planes.entries()) {
     const pick = (values) => values.filter((_, place) => monitors.planes[place] === plane);
     const [names, reference, abort] = [monitors.names, monitors.reference, monitors.abort].map(pick);
@@ -99,9 +100,10 @@ function drawOrbit(node, { monitors, goal, aim }, { beam, masked, ending }) {
     const band = { type: "rect", layer: "below", line: { width: 0 }, fillcolor: faint(colors.good, 0.14) };
     if (!aim) layout.shapes.push({ ...band, xref: "paper", x0: 0, x1: 1, yref: `y${id}`, y0: -goal, y1: goal });
     hasGhost ||= ghost;
+    hasBand ||= !aim && goal > reach / 50;
   }
   const undone = ending?.state === "initial" ? ", before the knobs went back" : "";
-  write("#orbit-caption", `at shot ${count(beam.orbit_shot)}${undone}${hasGhost ? " · grey: at the start" : ""}${aim ? "" : " · green: ± the goal"}`);
+  caption("#orbit-caption", `at shot ${count(beam.orbit_shot)}${undone}`, hasGhost && "grey: at the start", hasBand && "green: ± the goal");
   draw(node, traces, { ...layout, barmode: "overlay" });
 }
 
@@ -155,13 +157,13 @@ function drawHistory(node, { aim, goal, unit }, { beam: { recent, whole } }) {
     traces.push(...band(x, whole.least, whole.most, color, more), { ...line(color, 0.11), x, y: whole.mean, ...more });
     layout.xaxis2 = axis({ ...across, domain: [0, 0.53], type: "date", tickformatstops: CLOCK });
   }
-  const parts = [
+  caption(
+    "#history-caption",
     whole ? `the whole run, and the last ${shot.length} shots` : "by shot",
     aim && "band: expected, ± 2σ",
     broken.includes(1) && "✕ broke a constraint",
     goal !== null && "dashed: the goal",
-  ];
-  write("#history-caption", parts.filter(Boolean).join(" · "));
+  );
   draw(node, traces, layout);
 }
 
