@@ -103,7 +103,7 @@ def tune(
     print(f"{'' if generator else 'Compiling. '}The initial settings and the log go to {out}.", flush=True)
     own = None if isinstance(tuner, Driver) else tuner
     if own:
-        own.rehearse()
+        own.rehearse(feedback)
     warnings.filterwarnings("ignore", NOT_RESTORED)  # it is printed below
     try:
         with page as served:

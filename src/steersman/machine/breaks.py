@@ -23,14 +23,15 @@ class Breaks:
         self._description, self._controls, self._link, self._guard = description, controls, link, guard
         self.finishing = False  # then an order to keep is being carried out, and halts nothing
         self.by_hand: np.ndarray | None = None  # the settings as the operator last left them, if they changed any
+        self.is_unseen = False  # whether no shot has shown those yet
         self.any = False  # whether there has been a break, after which the machine may be another
         self._seen: np.ndarray | None = None  # the settings of the last shot with beam
-        self._tripped, self._suspect, self._unheeded = False, 0, False
+        self._tripped, self._suspect = False, 0
 
     @property
     def is_halted(self) -> bool:
         """Whether the knobs are the operator's, or the beam has not been seen since a break."""
-        return self._controls.handed_over or self._tripped or self._unheeded
+        return self._controls.handed_over or self._tripped or self.is_unseen
 
     def heed(self) -> None:
         controls = self._controls
@@ -83,8 +84,8 @@ class Breaks:
                 else:
                     self._sit_out_trip(go_back)
                     self._tripped = False
-                    resume(self._unheeded)
-                    self._unheeded = False
+                    resume(self.is_unseen)
+                    self.is_unseen = False
 
     def adopt(self) -> str:
         """Takes the knobs as the operator has left them, and tells which have changed."""
@@ -96,7 +97,7 @@ class Breaks:
         return f"Changed by hand: {', '.join(told)}{more}."
 
     def _left_at(self, settings: np.ndarray) -> None:
-        self.by_hand, self._seen, self._unheeded = settings, None, True
+        self.by_hand, self._seen, self.is_unseen = settings, None, True
 
     def _sit_out_pause(self, resume: Callable[[bool], None]) -> None:
         controls, knobs = self._controls, self._description.knobs
@@ -113,8 +114,8 @@ class Breaks:
             if not (inside := knobs.inside(self._guard.settings)).all():
                 raise MachineError(f"{knobs.listed(~inside)} is set outside its limits.")
             self._guard.settle()
-            resume(self._unheeded)
-            self._unheeded = False
+            resume(self.is_unseen)
+            self.is_unseen = False
         except MachineError as error:
             controls.pause()
             if controls.resumer == threading.get_ident():  # nobody else would ever end the pause

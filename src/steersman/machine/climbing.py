@@ -12,7 +12,8 @@ from steersman.files import csv_cell
 from steersman.machine.description import Description
 from steersman.machine.errors import MachineError, Spent, Unseen
 from steersman.machine.guard import Guard, limited
-from steersman.machine.job import Entry, Gain, Informant, Turn, Verdict
+from steersman.machine.informant import Informant
+from steersman.machine.job import Entry, Gain, Turn, Verdict
 from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot
@@ -45,7 +46,7 @@ class Climbing:
         self._stepped_back, self._past, self._findings = False, 0, list[str]()
         self._gain: Gain | None = None
         self._steady = False  # whether the agent's last step was a fixed policy's
-        self._stays = False  # for one step, so that the agent learns what the operator's settings give
+        self._stays = False  # for one step, so that one of our agents learns what the operator's settings give
         self.ending = "The machine stays at the settings that the model trusts most."
 
     def reserve(self) -> int:
@@ -90,7 +91,7 @@ class Climbing:
 
     def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
         start, self._steady = self._guard.settings, manner == "steady"
-        stays, self._stays = self._stays, False
+        stays, self._stays = self._stays and manner is not None, False
         self._pilot.write(start if stays else self.allowed(wanted, manner), "step")
         written(move := self._guard.settings - start)
         sight = self._measure("step")

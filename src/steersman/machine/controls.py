@@ -17,6 +17,7 @@ Phase = Literal["starting", "running", "holding", "waiting", "pausing", "paused"
 EVENTS_KEPT = 200
 TITLES = {
     "step": "Proposed change",
+    "trim": "A correction of the drift",
     "missteer": "Random mis-steering",
     "best": "Back toward the best settings",
     "back": "Back from a shot that broke a constraint, or failed",

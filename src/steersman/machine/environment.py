@@ -17,7 +17,8 @@ from steersman.machine.controls import Controls
 from steersman.machine.description import ENDLESS, Changes, Description, read_description
 from steersman.machine.fitting import check_devices, check_log, devices_of, observation_space_of, vocs_of
 from steersman.machine.folder import SHOTS, Folder, now
-from steersman.machine.job import Informant, Turn
+from steersman.machine.informant import Informant
+from steersman.machine.job import Turn
 from steersman.machine.link import Machine
 from steersman.machine.present import at_present_orbit
 from steersman.machine.roster import Roster
@@ -90,8 +91,7 @@ class MachineEnv(gymnasium.Env):
         self._shift: Shift | None = None
         self._episode, self._steps, self._over = 0, 0, True
         self._manner: Manner | None = None  # of an agent that has not told it
-        self._run: Run | None = None  # of the agent that steers
-        self._trusted: np.ndarray | None = None
+        self._agent = Informant(description.knobs)
         self._move: dict[str, np.ndarray] = {}
         self._last: Turn | None = None  # which the agent has seen
 
@@ -99,8 +99,7 @@ class MachineEnv(gymnasium.Env):
         if self._shift:
             raise UsageError("A MachineEnv serves one with block. Make a new one.")
         folder = self._folder if self._writes else None
-        agent = Informant(self._name, self._findings, self._trusted_settings, self._begin_anew)
-        shift = Shift(self.description, folder, self._confirm, self._roster, agent, self.controls)
+        shift = Shift(self.description, folder, self._confirm, self._roster, self._agent, self.controls)
         block = shift.opened(self._machine, self._log)
         block.__enter__()
         self._shift, self._block = shift, block
@@ -199,7 +198,7 @@ class MachineEnv(gymnasium.Env):
             raise UsageError("An orbit is left at the best settings that were measured. trust is for an [objective].")
         if (given := checked("settings", dict(settings), dict[str, Real])).keys() != set(knobs.names):
             raise UsageError(f"trust needs a setting for each of {', '.join(knobs.names)}, but got {settings!r}.")
-        self._trusted = np.array([given[name] for name in knobs.names])
+        self._agent.told = np.array([given[name] for name in knobs.names])
 
     def expect(self, manner: "Manner") -> None:
         """Tells the guard what kind of agent steers from now on. steersman's own agents do this themselves."""
@@ -216,7 +215,7 @@ class MachineEnv(gymnasium.Env):
 
     def listen_to(self, run: "Run") -> None:
         """Makes the guard ask this agent, before each shot, which monitors it distrusts, and for its findings."""
-        self._run = run
+        self._agent.run = run
 
     def check_policy(self, agent: "Agent") -> None:
         """Refuses an agent that was trained on other devices, or in another order, scale or plane."""
@@ -238,34 +237,10 @@ class MachineEnv(gymnasium.Env):
     @contextlib.contextmanager
     def _working(self) -> Iterator[Shift]:
         with (shift := self._open_shift()).guarded():
-            if self._run and self.description.readings.maskable:
-                from steersman.run.findings import distrusted  # which imports JAX
-
-                self.distrust(distrusted(self._run))
+            if self.description.readings.maskable and (doubted := self._agent.distrusted()) is not None:
+                self.distrust(doubted)
             shift.pilot.shots.check_left(shift.job.reserve() + self.description.shots.average)
             yield shift
-
-    def _name(self) -> str | None:
-        return self._run.recipe.agent if self._run else None
-
-    def _begin_anew(self) -> None:
-        if self._run:
-            self._run.take_as_prior()
-
-    def _findings(self) -> list[str]:
-        if self._run is None:
-            return []
-        from steersman.run.findings import findings
-
-        return findings(self._run)
-
-    def _trusted_settings(self) -> np.ndarray | None:
-        if self._run is None or self._trusted is not None:
-            return self._trusted
-        from steersman.run.findings import trusted_settings
-
-        shares, knobs = trusted_settings(self._run), self.description.knobs
-        return None if shares is None else knobs.low + shares * (knobs.high - knobs.low)
 
     def _wanted(self, shift: Shift, action: Any) -> np.ndarray:
         try:

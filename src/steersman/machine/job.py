@@ -1,6 +1,6 @@
 """What a run on a machine is for: an orbit to steer, or an objective to climb. No job relaxes a limit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,15 +9,6 @@ from steersman.machine.shots import Shot
 
 if TYPE_CHECKING:
     from steersman.envs.source import Manner
-
-
-class Informant(NamedTuple):
-    """What a job may ask the agent."""
-
-    name: Callable[[], str | None]
-    findings: Callable[[], Sequence[str]]
-    trusted: Callable[[], np.ndarray | None]  # the settings that its model would leave, if it has one
-    anew: Callable[[], None]  # tells it that the machine may have changed since its last shot
 
 
 class Turn(NamedTuple):

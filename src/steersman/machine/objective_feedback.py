@@ -12,7 +12,8 @@ from steersman.machine.climbing import Climbing
 from steersman.machine.dead_band import SETTLING, DeadBand
 from steersman.machine.description import Description
 from steersman.machine.guard import Guard
-from steersman.machine.job import Entry, Informant, Turn
+from steersman.machine.informant import Informant
+from steersman.machine.job import Entry, Turn
 from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot

@@ -18,7 +18,8 @@ from steersman.machine.errors import Dismissed, Interference, MachineError, Stop
 from steersman.machine.fitting import check_limits
 from steersman.machine.folder import Folder, restore_command
 from steersman.machine.guard import Guard
-from steersman.machine.job import Gain, Informant, Job, Turn
+from steersman.machine.informant import Informant
+from steersman.machine.job import Gain, Job, Turn
 from steersman.machine.link import Link, Machine, described
 from steersman.machine.pilot import Log, Pilot
 from steersman.machine.restoring import NOT_RESTORED, go_back, go_back_watched
@@ -146,7 +147,7 @@ class Shift:
         """Ends at the initial settings. If the machine may have changed since, the beam is watched on the way."""
         description, breaks = self._description, self._breaks
         with self._signals.held():
-            if not (self._folder and (breaks.any or description.feedback)):
+            if not (self._folder and (breaks.any or breaks.is_halted or description.feedback)):
                 return self._end_at(self._initial, None)
             astray = go_back_watched(description, self._link, self.guard, self._initial, self._roster.reasons)
             return self._end_astray(astray, None) if astray else self._end("initial", RESTORED, None)
@@ -194,7 +195,7 @@ class Shift:
                     return self._end_at(breaks.by_hand, None)
                 return self._end("kept" if self._description.feedback else "best", self.job.ending, None)
         if controls.handed_over:
-            controls.report("paused", breaks.adopt())
+            controls.report("stopping", breaks.adopt())
         return self.restore() if controls.keep is False else self._end("kept", AS_THEY_ARE, None)
 
     def _abort(self, error: BaseException) -> None:
@@ -209,11 +210,13 @@ class Shift:
     def _end_after(self, error: BaseException) -> None:
         """The initial settings of a feedback may be days old, and an operator's are not the guard's to undo."""
         description, held = self._description, self.job.held
+        if taken_over := self._controls.handed_over or (description.feedback and isinstance(error, Interference)):
+            with contextlib.suppress(MachineError):
+                self._controls.report("stopping", self._breaks.adopt())
         if description.feedback is None:
             return self._end_at(self._breaks.by_hand, error)
         signalled = not (isinstance(error, Exception) or description.aim)  # a search may just be on a flank
-        in_charge = isinstance(error, Interference) or self._breaks.is_halted
-        if signalled or in_charge or np.array_equal(held, self.guard.confirmed):  # type: ignore[arg-type]
+        if signalled or taken_over or np.array_equal(held, self.guard.confirmed):  # type: ignore[arg-type]
             return self._end("kept", AS_THEY_ARE, error)
         return self._end_at(held, error, "The machine is back at its last good settings.")
 
@@ -243,8 +246,7 @@ class Shift:
             pilot, verdict, findings = self.pilot, self.job.verdict(), list[str]()
             with contextlib.suppress(Exception):  # an agent that a signal has torn must not hold up the records
                 findings = list(self._agent.findings())
-            stays = state != "initial" and state != "unrestored" and self._is_measured()
-            at_goal, scores = stays and error is None and verdict.reached, verdict.scores
+            at_goal, scores = verdict.reached and self._stays_as_seen(state, error), verdict.scores
             told = dict(self._roster.reasons), verdict.distrusted, verdict.unchecked, (*findings, *verdict.findings)
             first, last, reason = scores.get("first_rms"), scores.get("last_rms"), self._reason(error, at_goal)
             self.result = Result(state, outcome, pilot.shots.taken, first, last, at_goal, *told, verdict.gain, reason)
@@ -252,7 +254,7 @@ class Shift:
             if self._folder is None:
                 return
             summary: dict[str, Any] = {"state": state, "error": error and described(error), "reason": reason}
-            summary |= {"agent": self._agent.name(), "feedback": self._description.feedback is not None}
+            summary |= {"agent": self._agent.name, "feedback": self._description.feedback is not None}
             summary |= {"shots": pilot.shots.taken, **scores, "events": list(self._controls.events)}
             summary |= dict(zip(("masked", "distrusted", "unchecked", "findings"), told, strict=True))
             if state != "unrestored":
@@ -263,9 +265,10 @@ class Shift:
                 orbit = np.where(self._roster.masked, np.nan, pilot.evidence.first.raw)
                 self._folder.write_orbit(monitors, orbit[: len(monitors.names)])
 
-    def _is_measured(self) -> bool:
-        here = self.pilot.here
-        return here is not None and not self._description.knobs.steps_between(here.settings, self.guard.settings)
+    def _stays_as_seen(self, state: State, error: BaseException | None) -> bool:
+        """Whether the last shots speak for the settings that are left. A signal is a feedback's usual end."""
+        usual = error is None or (self._description.feedback is not None and not isinstance(error, Exception))
+        return usual and state not in ("initial", "unrestored") and not self._breaks.is_unseen
 
     def _reason(self, error: BaseException | None, at_goal: bool) -> str:
         if isinstance(error, KeyboardInterrupt | SystemExit):

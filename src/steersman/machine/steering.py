@@ -11,7 +11,8 @@ from steersman.files import csv_cell
 from steersman.machine.description import Description
 from steersman.machine.evidence import SURE, Measurement
 from steersman.machine.guard import Guard
-from steersman.machine.job import Entry, Informant, Turn, Verdict
+from steersman.machine.informant import Informant
+from steersman.machine.job import Entry, Turn, Verdict
 from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.roll_call import RollCall
@@ -107,8 +108,12 @@ class Steering:
 
     def _turn(self, move: np.ndarray) -> Turn:
         self._roll_call.check_goal()
-        now, knobs = self._pilot.evidence.now, self._knobs
-        info: dict[str, Any] = {"rms": now.cost, "is_success": self._roll_call.vouches_for(now)}
+        observation, info = self._seen(now := self._pilot.evidence.now)
+        info |= {"rms": now.cost, "is_success": self._roll_call.vouches_for(now)}
+        return Turn(observation, now.score.reward, info, move, False)
+
+    def _seen(self, now: Measurement) -> tuple[np.ndarray, dict[str, Any]]:
+        knobs = self._knobs
         bounds = np.clip((np.array([knobs.low, knobs.high]) - now.settings) / knobs.step, [[-1], [0]], [[0], [1]])
-        info |= {"action_bounds": bounds.astype(np.float32), "masked_readings": self._roster.masked.copy()}
-        return Turn(self._monitors.observation(now.readings).astype(np.float32), now.score.reward, info, move, False)
+        info = {"action_bounds": bounds.astype(np.float32), "masked_readings": self._roster.masked.copy()}
+        return self._monitors.observation(now.readings).astype(np.float32), info

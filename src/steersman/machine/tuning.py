@@ -15,7 +15,7 @@ from steersman.envs.batch import Copies
 from steersman.errors import UsageError
 from steersman.machine.environment import MachineEnv
 from steersman.machine.folder import MATRIX
-from steersman.run.findings import is_rough, response_matrix
+from steersman.run.findings import correction, is_rough, response_matrix
 from steersman.run.play import Actor, play
 from steersman.run.policy import Playing
 from steersman.run.run import Run
@@ -32,10 +32,12 @@ class Tuner:
         self._run, self._learns = run, learns
         self._actor: Actor = run if learns else Playing(run.policy)
 
-    def rehearse(self) -> None:
+    def rehearse(self, feedback: bool = False) -> None:
         """Plays on made-up readings with a stand-in, so that all is compiled before the first write."""
         tuner = Tuner(Run(self._run.recipe) if self._learns else self._run, self._learns)
         list(itertools.islice(tuner._played(_MadeUp(self._run.recipe.observation_space), 0), 3))
+        if feedback:
+            correction(self._run, np.ones_like(self._run.frames[0]), {})
 
     def look(self, env: MachineEnv) -> Any:
         """Measures, and gives the first action, or None at the goal."""

@@ -1,5 +1,6 @@
 """What an agent with a model can tell people, in the names and units of the devices."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from steersman.agents.model_based.bayes import Bayes
 from steersman.agents.model_based.faults import GAIN, LEAST_GAIN, OFFSET, SOUND, STUCK
 from steersman.agents.model_based.matrix import MatrixController
+from steersman.agents.model_based.measuring import Measuring
 from steersman.beam.names import numbered
 from steersman.beam.optics import Response
+from steersman.envs.room import Room
 from steersman.envs.task import Devices
 from steersman.errors import UsageError
 from steersman.run.run import Run
@@ -46,6 +49,18 @@ def trusted_settings(run: Run) -> np.ndarray | None:
     if not isinstance(run.learner.algorithm, Bayes) or not (state := run.progress.policy.state).held:
         return None
     return np.array(state.memory.centre, float)
+
+
+def is_probing(run: Run) -> bool:
+    return isinstance(run.learner.algorithm, Measuring) and bool(run.progress.policy.state.probes_left > 0)
+
+
+def correction(run: Run, observation: np.ndarray, info: Mapping[str, Any]) -> np.ndarray | None:
+    """By the matrix that it holds, within the room that `info` tells of."""
+    if not isinstance(run.learner.algorithm, MatrixController) or is_probing(run):
+        return None
+    room = Room.open(observation.size, len(_devices(run).knobs)).told(info, run.action_map)
+    return run.policy.best_rows_within(observation[None, None], [room])[0]
 
 
 def response_matrix(run: Run) -> Response:
