@@ -13,7 +13,7 @@ from steersman.machine.shift import Result
 
 HALF = 20  # characters in a bar of full length
 MOST_BARS, SPARE_LINES = 24, 5
-SHRINK = 4  # a scale shrinks once the orbit is this many times smaller, so that it does not flicker
+SHRINK = 3  # a scale shrinks once the orbit is this many times smaller, so that it does not flicker
 LEVELS = "▁▂▃▄▅▆▇█"
 NEAR = 0.2  # a margin under this is shown as a warning
 

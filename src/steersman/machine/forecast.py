@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steersman.search.threads import one_thread
+
 RIDGES = np.logspace(-6, 3, 28)  # the variance of the noise, over that of what a usual move does
 USUAL_RIDGE, RIDGE_SPREAD = 0.03, 3.0  # the prior of its logarithm
 
@@ -19,6 +21,7 @@ class Forecast:
     It fits changes from one measurement to the next, so a slow drift counts as noise and not as a response.
     """
 
+    @one_thread()
     def __init__(self, moves: np.ndarray, changes: np.ndarray) -> None:
         self._usual = np.sqrt(np.mean(np.sum(moves**2, axis=1)))
         left, sizes, self._axes = np.linalg.svd(moves / self._usual, full_matrices=False)

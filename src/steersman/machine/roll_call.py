@@ -12,6 +12,7 @@ from steersman.machine.description import Description
 from steersman.machine.errors import MachineError, Spent
 from steersman.machine.evidence import Measurement
 from steersman.machine.pilot import Pilot
+from steersman.search.threads import one_thread
 
 PROBES, MOST_PROBES = 3, 6  # since one may leave a sound monitor still by chance; and for a case that stays open
 FAINT = 1 / 20  # of the motion of a usual monitor: less is no sign of life, however well it follows the knobs
@@ -130,6 +131,7 @@ class RollCall:
         few = np.count_nonzero(doubted | roster.distrusted) <= roster.spare
         return bool(few and np.count_nonzero(~doubted & ~self._excused) >= PLENTY * len(self._knobs.names))
 
+    @one_thread()
     def _oddly_quiet(self) -> np.ndarray:
         """Those with less of a share in the orbit's main motions than chance explains."""
         changes = np.diff([each.readings for each in self._evidence.measurements], axis=0)
@@ -260,6 +262,7 @@ class RollCall:
         return hearing(np.array(settings) / self._knobs.step, np.array(readings), self._monitors.goal, pooled)
 
 
+@one_thread()
 def hearing(settings: np.ndarray, readings: np.ndarray, goal: float, pooled: bool) -> Hearing:
     """Tests each reading against the main motions of the knobs, and the first also against the first knob alone.
 

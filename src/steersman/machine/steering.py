@@ -31,6 +31,7 @@ class Steering:
         self._knobs, self._monitors, self._pace = description.knobs, description.readings, description.shots
         self._pilot, self._guard, self._roster = pilot, guard, pilot.evidence.roster
         self._roll_call, self._wrong_way = RollCall(description, pilot), WrongWay(description, pilot, agent.findings)
+        self._losses = description.losses
         self._is_fresh = False  # whether a break has just ended with a measurement
 
     def reserve(self) -> int:
@@ -87,6 +88,7 @@ class Steering:
         notes = {kind: csv_cell(" ".join(itertools.compress(monitors.names, each))) for kind, each in left_out.items()}
         seen = {"observation": monitors.observation(readings), "reading": shot.readings}
         cells = {f"{kind}:{name}": value for kind in seen for name, value in monitors.by_name(seen[kind]).items()}
+        cells |= {f"loss:{channel}": loss for channel, loss in zip(self._losses, shot.losses.tolist(), strict=True)}
         reserve = 0 if shot.problem else self._reserve(evidence.next(self._guard.settings, readings, shot.losses))
         return Entry({"rms": rms, "reward": reward}, notes, cells, solved, False, reserve)
 

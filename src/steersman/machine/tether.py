@@ -5,6 +5,7 @@ import numpy as np
 from steersman.search.threads import one_thread
 
 UNTRIED = 1e-3  # steps: every direction counts as having been moved by so much, to no known effect
+SLACK = 1.0  # steps from the anchor, within which no knob is worth a pull
 REFIT, USUAL = 20, 10  # moves between two fits, and in the mean that a move is compared with
 CLEAR = 3.0  # times the square that chance would give: an effect that is real
 STRENGTHS = np.logspace(-12, 0, 97)  # of the pull, against the strongest direction
@@ -54,7 +55,7 @@ class Tether:
     def pull(self, away: np.ndarray, harm: float) -> np.ndarray:
         """The move that takes back the most of `away`, for an expected RMS of `harm`."""
         squares, axes = self._fit
-        if not squares.any() or self._rng.random() < 0.5:
+        if not squares.any() or abs(away).max() < SLACK or self._rng.random() < 0.5:
             return np.zeros_like(away)
         squares, strengths = np.maximum(squares, 0), squares.max() * STRENGTHS[:, None]
         pulls = np.vstack([0 * squares, away @ axes * strengths / (squares + strengths)])

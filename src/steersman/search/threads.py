@@ -1,4 +1,4 @@
-"""Keeping the search's linear algebra on one thread."""
+"""Keeping the search's and the guard's linear algebra on one thread."""
 
 import contextlib
 import functools

@@ -132,7 +132,7 @@ class Scene:
         description, limits = self._description, []
         losses = [bound for channel, most in description.losses.items() for bound in bounds_on(channel, None, most)]
         for kind, bounds in (("constraint", self._aim.constraints if self._aim else ()), ("loss", losses)):
-            limits += [(kind, each, row[key]) for each in bounds if (key := f"reading:{each.channel}") in row]
+            limits += [(kind, each, row[f"{'reading' if self._aim else 'loss'}:{each.channel}"]) for each in bounds]
         if len(offsets):
             place = np.nan_to_num(abs(offsets) / self._monitors.abort).argmax()
             [abort] = bounds_on(self._monitors.names[place], None, self._monitors.abort[place])
