@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 from steersman import UsageError
 from steersman.machine import MachineEnv, MachineError, restore
-from steersman.machine.description import read_description
 from steersman.machine.fitting import check_devices
+from steersman.machine.machine_file import read_description
 
 SIMULATED = {"system": "simulated", "matrix": "R.csv"}
 

@@ -23,7 +23,7 @@ from steersman.beam import read_matrix, write_matrix
 from steersman.cli import main
 from steersman.machine import MachineEnv, MachineError
 from steersman.machine.claim import Claim
-from steersman.machine.description import read_description
+from steersman.machine.machine_file import read_description
 from steersman.machine.systems.simulated import Simulated
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorials"

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from steersman import UsageError
 from steersman.machine import MachineEnv, MachineError, Reading
-from steersman.machine.description import read_description
 from steersman.machine.link import Link, Twofold
+from steersman.machine.machine_file import read_description
 from steersman.machine.systems import knob_addresses
 from steersman.machine.systems.indexed import Indexed
 

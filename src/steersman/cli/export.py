@@ -7,9 +7,10 @@ from typer import Argument, Option
 
 from steersman.errors import UsageError, unknown
 from steersman.export.formats import FORMATS
-from steersman.machine.description import Description, read_description
+from steersman.machine.description import Description
 from steersman.machine.fitting import check_devices, devices_of
 from steersman.machine.folder import INITIAL, MACHINE
+from steersman.machine.machine_file import read_description
 
 
 def export(

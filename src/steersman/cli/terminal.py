@@ -19,9 +19,9 @@ from steersman.cli.views import ObjectiveView, OrbitView
 from steersman.machine.claim import Claim
 from steersman.machine.controls import TITLES, Controls
 from steersman.machine.description import Changes, Description, Knobs
+from steersman.machine.ending import Result
 from steersman.machine.errors import Halted
 from steersman.machine.folder import MATRIX, restore_command
-from steersman.machine.shift import Result
 
 REDRAW, QUIET = 0.1, 60.0  # seconds between a feedback's pictures, and between its lines
 

@@ -9,7 +9,7 @@ from rich.console import ConsoleDimensions
 from rich.text import Text
 
 from steersman.machine.description import Description
-from steersman.machine.shift import Result
+from steersman.machine.ending import Result
 
 HALF = 20  # characters in a bar of full length
 MOST_BARS, SPARE_LINES = 24, 5

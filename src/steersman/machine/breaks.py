@@ -12,6 +12,8 @@ from steersman.machine.description import Description
 from steersman.machine.errors import Halted, Interference, MachineError
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, described
+from steersman.machine.restoring import go_back
+from steersman.machine.signals import Signals
 
 SUSPECT_TRIPS = 3  # in a row, each just after a write
 LOOK_AGAIN = 1.0  # seconds between shots, where only the monitors can tell that the beam is back
@@ -19,8 +21,11 @@ MOST_NAMED = 6
 
 
 class Breaks:
-    def __init__(self, description: Description, controls: Controls, link: Link, guard: Guard) -> None:
-        self._description, self._controls, self._link, self._guard = description, controls, link, guard
+    def __init__(
+        self, description: Description, controls: Controls, link: Link, guard: Guard, signals: Signals
+    ) -> None:
+        self._description, self.controls, self._link, self._guard = description, controls, link, guard
+        self._signals = signals
         self.finishing = False  # then an order to keep is being carried out, and halts nothing
         self.by_hand: np.ndarray | None = None  # the settings as the operator last left them, if they changed any
         self.is_unseen = False  # whether no shot has shown those yet
@@ -31,10 +36,10 @@ class Breaks:
     @property
     def is_halted(self) -> bool:
         """Whether the knobs are the operator's, or the beam has not been seen since a break."""
-        return self._controls.handed_over or self._tripped or self.is_unseen
+        return self.controls.handed_over or self._tripped or self.is_unseen
 
     def heed(self) -> None:
-        controls = self._controls
+        controls = self.controls
         if controls.handed_over or controls.keep is False or (controls.keep and not self.finishing):
             raise Halted
 
@@ -42,25 +47,25 @@ class Breaks:
         """Called before each shot that a feedback only watches."""
         self._link.interrupt()
         self.heed()
-        self._controls.report("holding")
+        self.controls.report("holding")
 
     def work(self) -> None:
-        self._controls.report("running")
+        self.controls.report("running")
 
     def without_beam(self, sure: bool) -> None:
         """Called for as long as there is none. Unless it is `sure`, all that is known is that no monitor reads."""
-        self._tripped = self._description.feedback is not None or self._controls.keep is not None
-        if self._tripped or self._controls.handed_over:
+        self._tripped = self._description.feedback is not None or self.controls.keep is not None
+        if self._tripped or self.controls.handed_over:
             raise Halted
         if sure:
-            self._controls.report("waiting")
+            self.controls.report("waiting")
 
     def with_beam(self) -> None:
         """Called at each good shot."""
         if not np.array_equal(self._seen, self._guard.settings):  # type: ignore[arg-type]
             self._seen, self._suspect = self._guard.settings, 0
-        if self._controls.status.phase == "waiting":
-            self._controls.report("running", "The beam is back.")
+        if self.controls.status.phase == "waiting":
+            self.controls.report("running", "The beam is back.")
 
     @contextlib.contextmanager
     def halting(self) -> Iterator[None]:
@@ -70,19 +75,19 @@ class Breaks:
         except Halted:
             pass
         except Interference:
-            if not self._controls.handed_over:
+            if not self.controls.handed_over:
                 raise
 
-    def stand_by(self, resume: Callable[[bool], None], go_back: Callable[[np.ndarray], None]) -> None:
+    def stand_by(self, resume: Callable[[bool], None]) -> None:
         """Returns once the work can go on, or a stop is ordered. `resume` is told whether knobs were moved by hand."""
-        controls = self._controls
+        controls = self.controls
         while controls.keep is None and (controls.handed_over or self._tripped):
             self.any = True
             with self.halting():
                 if controls.handed_over:
                     self._sit_out_pause(resume)
                 else:
-                    self._sit_out_trip(go_back)
+                    self._sit_out_trip()
                     self._tripped = False
                     resume(self.is_unseen)
                     self.is_unseen = False
@@ -100,7 +105,7 @@ class Breaks:
         self.by_hand, self._seen, self.is_unseen = settings, None, True
 
     def _sit_out_pause(self, resume: Callable[[bool], None]) -> None:
-        controls, knobs = self._controls, self._description.knobs
+        controls, knobs = self.controls, self._description.knobs
         if controls.status.phase != "paused":
             controls.report("paused", "Paused. Nothing is written, and the knobs may be changed by hand.")
         for _ in self._link.polls(math.inf):
@@ -122,17 +127,19 @@ class Breaks:
                 raise MachineError(f"The run cannot resume. {described(error)}") from error
             controls.report("paused", f"It cannot resume. {described(error)} Mend that and resume, or stop.")
 
-    def _sit_out_trip(self, go_back: Callable[[np.ndarray], None]) -> None:
+    def _sit_out_trip(self) -> None:
         """A write that no shot has shown may have caused it, and so is taken back."""
         charge = self._description.charge
-        self._controls.report("waiting", "The beam is gone. The knobs stay as they were when it was last seen.")
+        self.controls.report("waiting", "The beam is gone. The knobs stay as they were when it was last seen.")
         if self._seen is not None and not np.array_equal(self._seen, self._guard.settings):
-            go_back(self._seen)
+            with self._signals.held():
+                if astray := go_back(self._guard, self._seen):
+                    raise MachineError(f"The beam is gone, and the last write could not be taken back. {astray}")
             self._suspect += 1
         if self._suspect == SUSPECT_TRIPS:
             raise MachineError(f"The beam was lost just after each of the last {SUSPECT_TRIPS} writes.")
         for _ in self._link.polls(math.inf if charge else LOOK_AGAIN):
-            if self._controls.handed_over or self._controls.keep is not None:
+            if self.controls.handed_over or self.controls.keep is not None:
                 raise Halted
             if charge and self._link.get_any([charge.channel])[0][0] >= charge.minimum:
                 return self._link.pause(charge.recovery)

@@ -11,10 +11,9 @@ import numpy as np
 from steersman.files import csv_cell
 from steersman.machine.description import Description
 from steersman.machine.errors import MachineError, Spent, Unseen
-from steersman.machine.guard import Guard, limited
+from steersman.machine.guard import limited
 from steersman.machine.informant import Informant
 from steersman.machine.job import Entry, Gain, Turn, Verdict
-from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot
 from steersman.machine.sights import Sight, Sights
@@ -32,10 +31,10 @@ DOUBTED_START = 3  # measurements of a start that seems to break a constraint, o
 class Climbing:
     held: np.ndarray | None = None
 
-    def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
+    def __init__(self, description: Description, pilot: Pilot, agent: Informant) -> None:
         assert description.aim
         self._aim, self._knobs, self._pace = description.aim, description.knobs, description.shots
-        self._pilot, self._link, self._guard, self._agent = pilot, link, guard, agent
+        self._pilot, self._link, self._guard, self._agent = pilot, pilot.link, pilot.guard, agent
         self._monitors, self._watched = description.readings, description.watched.readings
         self._sights = Sights(self._aim, self._knobs)
         self._checks = int(np.clip(self._pace.budget // (SHOTS_A_CHECK * self._pace.average), 1, MOST_CHECKS))

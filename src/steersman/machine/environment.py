@@ -14,18 +14,20 @@ from pydantic import InstanceOf, StrictBool
 from steersman.errors import UsageError
 from steersman.files import csv_cell
 from steersman.machine.controls import Controls
-from steersman.machine.description import ENDLESS, Changes, Description, read_description
+from steersman.machine.description import Changes
+from steersman.machine.ending import Result
 from steersman.machine.fitting import check_devices, check_log, devices_of, observation_space_of, vocs_of
 from steersman.machine.folder import SHOTS, Folder, now
 from steersman.machine.informant import Informant
 from steersman.machine.job import Turn
 from steersman.machine.link import Machine
+from steersman.machine.machine_file import for_run, read_description
 from steersman.machine.present import at_present_orbit
 from steersman.machine.roster import Roster
-from steersman.machine.shift import Confirm, Result, Shift
+from steersman.machine.shift import Confirm, Shift
 from steersman.machine.shots import Shot
 from steersman.machine.systems import check_system
-from steersman.options import Count, Real, checked
+from steersman.options import Real, checked
 
 if TYPE_CHECKING:
     from gest_api.vocs import VOCS
@@ -36,7 +38,6 @@ if TYPE_CHECKING:
     from steersman.run.run import Run
 
 Watcher = Callable[[dict[str, Any]], None]
-SHORT_EPISODE = 10  # steps, between random moves around an objective
 
 
 class MachineEnv(gymnasium.Env):
@@ -74,7 +75,7 @@ class MachineEnv(gymnasium.Env):
         self._missteer = checked("missteer", missteer, StrictBool)
         self._watchers: list[Watcher] = [] if on_shot is None else [checked("on_shot", on_shot, Callable)]
         self.controls, self._machine = checked("controls", controls or Controls(), InstanceOf[Controls]), machine
-        description = _for_this_run(description, file, shots, missteer, checked("feedback", feedback, StrictBool))
+        description = for_run(description, file, shots, missteer, checked("feedback", feedback, StrictBool))
         if self._writes and out is None:
             raise UsageError("Writing needs a folder for the initial settings and the log. Give a new one as out.")
         self._folder = None if out is None else Folder(out, description.feedback)
@@ -280,25 +281,3 @@ class MachineEnv(gymnasium.Env):
             self._folder.append(SHOTS, row)
         for watcher in self._watchers:
             watcher(row)
-
-
-def _for_this_run(
-    description: Description, file: Path | str, shots: int | None, missteer: bool, feedback: bool
-) -> Description:
-    pace, own_horizon = description.shots, "horizon" in description.contents["shots"]
-    if feedback and missteer:
-        raise UsageError("Feedback holds the goal, and mis-steering leaves it. Give one of the two.")
-    if feedback:
-        pace = pace._replace(budget=ENDLESS, horizon=ENDLESS)
-    elif pace.budget == ENDLESS:
-        raise UsageError(f"{file}: [shots] needs budget: the most shots in one run. Only feedback has none.")
-    budget = pace.budget if shots is None else checked("shots", shots, Count)
-    if budget > pace.budget:
-        raise UsageError(f"{budget} shots are more than the budget in {file}. Raise shots.budget there.")
-    if budget < 3 * pace.average:
-        raise UsageError(f"{budget} shots are too few to measure, step and check. Allow {3 * pace.average}.")
-    if missteer and not description.knobs.missteer.any():
-        raise UsageError(f"Mis-steering needs limits of its own. Set missteer under [knobs] in {file}.")
-    if missteer and description.aim and not own_horizon:
-        pace = pace._replace(horizon=SHORT_EPISODE)
-    return description._replace(shots=pace._replace(budget=budget), feedback=description.feedback if feedback else None)

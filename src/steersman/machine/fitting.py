@@ -12,8 +12,9 @@ from gymnasium.spaces import Box
 from steersman.beam.matching import read_for
 from steersman.beam.units import size_in
 from steersman.errors import UsageError
-from steersman.machine.description import Description, Knobs, Readings, read_description
+from steersman.machine.description import Description, Knobs, Readings
 from steersman.machine.folder import MACHINE
+from steersman.machine.machine_file import read_description
 
 if TYPE_CHECKING:
     from gest_api.vocs import VOCS

@@ -16,7 +16,8 @@ import tomli_w
 from steersman.beam.formats.tables import Table, format_table
 from steersman.errors import UsageError
 from steersman.files import LOCK, lock_folder, write_text
-from steersman.machine.description import Description, Feedback, Readings, read_description
+from steersman.machine.description import Description, Feedback, Readings
+from steersman.machine.machine_file import read_description
 from steersman.options import Real, checked
 
 FORMAT = 1

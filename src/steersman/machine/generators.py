@@ -10,10 +10,10 @@ from gest_api.vocs import VOCS
 
 from steersman.errors import UsageError, unknown
 from steersman.machine.description import Description
+from steersman.machine.ending import Result
 from steersman.machine.environment import MachineEnv
 from steersman.machine.errors import MachineError, Stopped
 from steersman.machine.link import described
-from steersman.machine.shift import Result
 from steersman.options import Real, checked
 
 STALLED = 0.02  # of the way, or of a step: a move that gets less far has been held back by the guard

@@ -10,9 +10,8 @@ from steersman.machine.description import Description
 from steersman.machine.errors import Blocked, MachineError
 from steersman.machine.evidence import Evidence
 from steersman.machine.link import Link, without
-from steersman.machine.pulses import Pulse, looks
+from steersman.machine.pulses import Pulse, check_losses, check_orbit, check_renewed, looks
 from steersman.machine.roster import Roster
-from steersman.machine.shots import check_losses, check_orbit, check_renewed
 
 LEEWAY = 1.25  # how far a reading that begins at its limit, or past it, may yet grow
 

@@ -1,7 +1,6 @@
 """The job of holding an objective under drift, for as long as it is asked to."""
 
 import collections
-import itertools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -10,11 +9,9 @@ import numpy as np
 
 from steersman.machine.climbing import Climbing
 from steersman.machine.dead_band import SETTLING, DeadBand
-from steersman.machine.description import Description
-from steersman.machine.guard import Guard
+from steersman.machine.description import ENDLESS, Description
 from steersman.machine.informant import Informant
 from steersman.machine.job import Entry, Turn
-from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot
 from steersman.machine.sights import Sight
@@ -35,32 +32,35 @@ class ObjectiveFeedback(Climbing):
     A search shoots on the flanks, and so costs some of the objective. One that gains nothing doubles the next rest.
     """
 
-    def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
-        super().__init__(description, pilot, link, guard, agent)
+    def __init__(self, description: Description, pilot: Pilot, agent: Informant) -> None:
+        super().__init__(description, pilot, agent)
         assert description.feedback
-        self._dead_band, self._length = description.feedback.dead_band, SEARCH * len(self._knobs.names) + MORE
-        self._left = self._length  # steps of the search under way
-        self._level, self._top, self._rest = -math.inf, math.inf, 1  # signed: before this search, and the best so far
-        self._latest = collections.deque[Sight](maxlen=SETTLING)
-        self.ending = "The machine stays at the settings that it was holding."
+        self._dead_band, self._has_gate = description.feedback.dead_band, description.charge is not None
+        self._left = self._length = SEARCH * len(self._knobs.names) + MORE  # steps of the search under way, and of each
+        self._is_resting, self._searches_off = False, 0  # the longest rest, in searches
+        self._level = self._top = -math.inf  # signed: the latest at rest, and the highest
+        self._latest = collections.deque[Sight](maxlen=SETTLING)  # of this rest
 
     def reserve(self) -> int:
-        return super().reserve() if self._left else 1
+        return 1 if self._is_resting else super().reserve()
 
     def begin(self, offset: np.ndarray | None) -> Turn:
         if self._left:
             turn = super().begin(None)
         if not self._left:
-            self._hold()
+            self._settle()
+            self._rest()
             self._pilot.breaks.work()
-            self._left, self._checked = self._length, []
+            self._left, self._is_resting, self._checked = self._length, False, []
             self._agent.anew()
             turn = self._turn(self._trail[-1], False, np.zeros(len(self._knobs.names)))
         return turn
 
     def resume(self, by_hand: bool) -> None:
-        if by_hand:  # those are held, until the objective falls
-            self.held, self._left, self._top = self._guard.settings, 0, -math.inf
+        if by_hand:  # those are held until the objective falls, or is short of its goal
+            self.held, self._left, self._is_resting = self._guard.settings, 0, True
+            self._level, self._top = -math.inf, math.nan
+        self._latest.clear()
         super().resume(by_hand)
 
     def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
@@ -72,11 +72,9 @@ class ObjectiveFeedback(Climbing):
         return super().entry(shot)._replace(solved=False)
 
     def finish(self) -> bool:
-        if self._left or not self._latest:
-            self.ending = "The machine stays at the best settings of its last search."
-            self._go_to_best()
-        held = [sight for sight in self._latest if not self._has_left(sight) and not math.isnan(sight.value)]
-        self._checked = held or self._checked
+        self.ending = f"The machine stays at {'its last settings' if self._is_resting else 'the best of its search'}."
+        self._settle()
+        self._checked = [sight for sight in self._latest if not math.isnan(sight.value)] or self._checked
         self._gain = self._sights.gain(self._before, self._checked or [self._trail[-1]])
         return True
 
@@ -85,42 +83,49 @@ class ObjectiveFeedback(Climbing):
             self._left = 0
         return False
 
-    def _hold(self) -> None:
-        if self.held is None or self._knobs.steps_between(self.held, self._guard.settings) or self._checked:
+    def _settle(self) -> None:
+        if not self._is_resting:
             self._go_to_best()
-        self._latest.clear()
-        self.held, band, sign = self._guard.settings, None, self._aim.sign
-        for count in itertools.count(1):
+            self._latest.clear()
+        self.held, self._is_resting = self._guard.settings, True
+
+    def _rest(self) -> None:
+        """Until a search is due."""
+        sign, before, band, count = self._aim.sign, self._level, None, 0
+        while True:
             self._pilot.breaks.hold()
-            self._latest.append(sight := self._measure("hold", learnt=count % FEW == 1))
-            few = list(self._latest)[-FEW:]
+            sight = self._measure("hold", learnt=count % FEW == 0)
+            if self._is_dark(sight):
+                continue
+            self._latest.append(sight)
+            few, count = list(self._latest)[-FEW:], count + 1
             if 2 * sum(not each.good for each in few) > FEW:
                 self._retreat()
                 self.held = self._guard.settings
                 return
-            if not sight.good or self._is_dark(sight):
+            if not sight.good:
                 continue
             self._trail[-1], band = sight, band or DeadBand([-sign * sight.value])
-            noise, value = self._sights.noise(-band.level), float(np.median([sign * each.value for each in few]))
+            self._level = float(np.median([sign * each.value for each in few if each.good]))
             width = WIDTH * abs(band.level) if self._dead_band is None else self._dead_band
-            has_fallen = band.is_left(-sign * sight.value, noise, width)
-            if self._aim.meets_goal(sign * value) or len(few) < FEW:
-                self._level = value
-            elif has_fallen or self._is_due(count, -band.level, width + noise):
-                self._level = value
+            has_fallen = band.is_left(-sign * sight.value, noise := self._sights.noise(-band.level), width)
+            if count == SETTLING:
+                self._plan_rest(-band.level, before, width + noise)
+            is_due = count >= max(SETTLING, self._searches_off * self._length)
+            if len(few) == FEW and (has_fallen or is_due) and not self._aim.meets_goal(sign * self._level):
                 return
 
-    def _is_due(self, count: int, level: float, margin: float) -> bool:
-        """Whether a further search may gain something, though the objective has not fallen."""
-        if count == SETTLING:
-            self._rest = (
-                0
-                if level > self._level + margin and level > self._top - margin
-                else min(2 * self._rest or 1, LONGEST_REST)
-            )
-            self._top = level if self._top == math.inf else max(self._top, level)
-        short = self._aim.goal is not None or level < self._top - margin or not self._rest
-        return short and count >= max(SETTLING, self._rest * self._length)
+    def _plan_rest(self, level: float, before: float, margin: float) -> None:
+        """How long to wait for another search, should the objective not fall. A top of NaN is one made by hand."""
+        if level > self._top + margin:  # it is still climbing
+            self._searches_off = 0
+        elif self._aim.goal is None and not level < self._top - margin:
+            self._searches_off = ENDLESS
+        elif level > before + margin or self._searches_off in (0, ENDLESS):
+            self._searches_off = 1
+        else:
+            self._searches_off = min(2 * self._searches_off, LONGEST_REST)
+        self._top = float(np.fmax(self._top, level))
 
     def _is_dark(self, sight: Sight) -> bool:
-        return self._aim.sign > 0 and sight.value < DARK * self._level and self._level > 0
+        return not self._has_gate and self._aim.sign > 0 and sight.value < DARK * self._level and self._level > 0

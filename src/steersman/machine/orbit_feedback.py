@@ -9,10 +9,8 @@ import numpy as np
 from steersman.machine.dead_band import SETTLING, DeadBand
 from steersman.machine.description import Description
 from steersman.machine.evidence import Measurement
-from steersman.machine.guard import Guard
 from steersman.machine.informant import Informant
 from steersman.machine.job import Entry, Turn, Verdict
-from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot
 from steersman.machine.steering import Steering
@@ -40,8 +38,8 @@ class OrbitFeedback(Steering):
 
     ending = "The machine stays at its last settings."
 
-    def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
-        super().__init__(description, pilot, link, guard, agent)
+    def __init__(self, description: Description, pilot: Pilot, agent: Informant) -> None:
+        super().__init__(description, pilot, agent)
         assert description.feedback
         self._dead_band, self._agent = description.feedback.dead_band, agent
         self._tether = Tether(len(self._knobs.names), len(self._monitors.names))

@@ -37,7 +37,7 @@ class Pilot:
         log: Log,
     ) -> None:
         self._knobs, self._monitors, self._pace = description.knobs, description.readings, description.shots
-        self._link, self._guard, self._permit, self._log = link, guard, permit, log
+        self.link, self.guard, self._permit, self._log = link, guard, permit, log
         self.shots, self.evidence = Shots(description, link, guard, roster, breaks), Evidence(description, roster)
         self.breaks, self.caution = breaks, Caution(description, self.evidence)
         self._endless = description.feedback is not None
@@ -56,7 +56,7 @@ class Pilot:
                 if self._monitors.signals:  # which cannot be spared
                     raise
                 self._mask_if_dead(fault, kept)
-        self.evidence.add(new := self.evidence.next(self._guard.settings, shot.readings, shot.losses))
+        self.evidence.add(new := self.evidence.next(self.guard.settings, shot.readings, shot.losses))
         self.here = new
         self.history.append(new)
         if self._endless:
@@ -65,11 +65,11 @@ class Pilot:
 
     @property
     def _has_moved(self) -> bool:
-        return self.here is not None and not np.array_equal(self._guard.settings, self.evidence.now.settings)
+        return self.here is not None and not np.array_equal(self.guard.settings, self.evidence.now.settings)
 
     def _mask_if_dead(self, fault: Unseen, kept: int) -> None:
         """A beam that is lost, or out of a monitor's range, looks the same. But it returns with the last settings."""
-        places, here = np.arange(len(self._monitors.names)), self._guard.settings
+        places, here = np.arange(len(self._monitors.names)), self.guard.settings
         if objection := self.evidence.roster.objection(np.isin(places, list(fault.faults)), self.here is not None):
             raise MachineError(f"{fault} {objection}") from None
         if moved := self._has_moved:
@@ -111,7 +111,7 @@ class Pilot:
         )
         clear = int(np.argmax(changes >= changes.max() / 2))
         anchor = functools.reduce(lambda old, new: new if new.cost < (1 - SLIGHT) * old.cost else old, self.history)
-        so_far = way(self._guard.settings, anchor.settings)
+        so_far = way(self.guard.settings, anchor.settings)
         too_far = SURE * changes[clear] * so_far > room * way(self.history[clear].settings, start.settings)
         if too_far and way(target, anchor.settings) > so_far:
             message = (
@@ -122,11 +122,11 @@ class Pilot:
             raise Stopped(message)
 
     def write(self, target: np.ndarray, why: str) -> None:
-        self._guard.step(target, why, self._permit)
+        self.guard.step(target, why, self._permit)
 
     def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> tuple[np.ndarray, bool]:
         """Where an agent's step toward `wanted` may go, and whether it was held back from steering outward."""
-        here, caution = self._guard.settings, self.caution
+        here, caution = self.guard.settings, self.caution
         move = (target := limited(self._knobs, here, wanted)) - here
         if self.here is None:
             return target, False
@@ -150,13 +150,13 @@ class Pilot:
         with contextlib.suppress(Blocked):
             for leg in itertools.count():
                 self.shots.check_left(1)
-                target = limited(self._knobs, self._guard.settings, goal)
+                target = limited(self._knobs, self.guard.settings, goal)
                 self.write(target := self.caution.leg(goal, target, unknown and not leg), why)
                 if not self._knobs.steps_between(target, goal):
                     break
                 yield self.measure(why, 1)
             if not np.array_equal(target, goal):  # by rounding
-                self._link.pause(self._pace.settle)
+                self.link.pause(self._pace.settle)
                 self.write(goal, why)
         yield self.measure(last, min(self._pace.average, self.shots.left))
 
@@ -187,7 +187,7 @@ class Pilot:
     def end_at_best(self) -> None:
         """Leaves the machine in the best state that it still has."""
         evidence = self.evidence
-        if self._knobs.steps_between(self._guard.settings, evidence.now.settings):  # a step that was never measured
+        if self._knobs.steps_between(self.guard.settings, evidence.now.settings):  # a step that was never measured
             self.write(evidence.now.settings, "best")
         bar = evidence.now.cost
         for hope in evidence.hopes(evidence.now):
@@ -200,7 +200,7 @@ class Pilot:
 
     def _last_write(self) -> None:
         """Without a shot to watch it, the only move is one write to settings that have just been measured."""
-        here = self._guard.settings
+        here = self.guard.settings
         near = [
             each for each in list(self.evidence.measurements)[-3:] if self._knobs.steps_between(each.settings, here) < 2
         ]

@@ -6,11 +6,13 @@ import numpy as np
 
 from steersman.machine.breaks import Breaks
 from steersman.machine.controls import Controls
-from steersman.machine.description import Description, with_reference
+from steersman.machine.description import Description
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, Machine
+from steersman.machine.machine_file import with_reference
 from steersman.machine.pilot import Pilot
 from steersman.machine.roster import Roster
+from steersman.machine.signals import Signals
 from steersman.machine.systems import reached
 
 
@@ -22,7 +24,7 @@ def at_present_orbit(description: Description, machine: Machine | None, roster: 
         link = Link(found, knobs.channels, lambda: None)
         guard = Guard(knobs, pace, link, _never)
         guard.settle()
-        breaks = Breaks(description._replace(feedback=None), Controls(), link, guard)
+        breaks = Breaks(description._replace(feedback=None), Controls(), link, guard, Signals())
         pilot = Pilot(unbounded, link, guard, roster, breaks, _never, lambda *_: None)
         orbit = pilot.measure("reset").readings
     table = description.contents.get("machine", {})

@@ -1,4 +1,4 @@
-"""Waiting for a pulse of the beam that nobody has seen yet."""
+"""Waiting for a pulse of the beam that nobody has seen yet, and holding it to the hard limits."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steersman.machine.description import Description
+from steersman.machine.errors import MachineError
 
 
 class Pulse(NamedTuple):
@@ -65,3 +66,35 @@ def looks(
         behind = monitors.coarse & ~changed & unscanned
         if no_beam or not (((held | behind | stale) & awaited).any() or stale_losses.any() or stale_charge.any()):
             return
+
+
+def check_orbit(description: Description, readings: np.ndarray) -> None:
+    monitors = description.readings
+    offsets = readings - monitors.reference
+    if (beyond := abs(offsets) > monitors.abort).any():
+        first = beyond.argmax()
+        raise MachineError(
+            f"The orbit is beyond the abort limit at {monitors.listed(beyond)}: {monitors.names[first]} is "
+            f"{offsets[first]:+.4g} {monitors.unit} off, and its limit is {monitors.abort[first]:g}."
+        )
+
+
+def check_losses(description: Description, losses: np.ndarray) -> None:
+    for (channel, limit), loss in zip(description.losses.items(), losses, strict=True):
+        if math.isnan(loss):
+            raise MachineError(
+                f"The loss monitor {channel} reads nan: its value is missing, invalid, or has never been measured. "
+                "Mend it, or take it out of [losses]."
+            )
+        if loss > limit:
+            raise MachineError(f"The loss monitor {channel} reads {loss:g}, and its limit is {limit:g}.")
+
+
+def check_renewed(description: Description, pulse: Pulse) -> None:
+    if pulse.stale_losses.any():
+        raise MachineError(
+            f"The loss monitor {list(description.losses)[pulse.stale_losses.argmax()]} has given no new reading for "
+            f"{description.shots.timeout:g} s, so its value is stale. Mend it or, if it is only slow, raise timeout "
+            "under [shots]. One that is stamped only when its value changes cannot be told from a dead one: have it "
+            "scanned periodically."
+        )

@@ -12,7 +12,7 @@ from steersman.machine.description import Description
 from steersman.machine.errors import MachineError, Spent, Unseen
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, described, without
-from steersman.machine.pulses import Pulse, looks
+from steersman.machine.pulses import Pulse, check_losses, check_orbit, check_renewed, looks
 from steersman.machine.roster import Roster
 
 NO_BEAM = "No beam."
@@ -141,35 +141,3 @@ class Shots:
                     f"{fault} from {monitors.listed(found)}.{advice * any(found[: len(found) - monitors.signals])}"
                 )
         return problem
-
-
-def check_orbit(description: Description, readings: np.ndarray) -> None:
-    monitors = description.readings
-    offsets = readings - monitors.reference
-    if (beyond := abs(offsets) > monitors.abort).any():
-        first = beyond.argmax()
-        raise MachineError(
-            f"The orbit is beyond the abort limit at {monitors.listed(beyond)}: {monitors.names[first]} is "
-            f"{offsets[first]:+.4g} {monitors.unit} off, and its limit is {monitors.abort[first]:g}."
-        )
-
-
-def check_losses(description: Description, losses: np.ndarray) -> None:
-    for (channel, limit), loss in zip(description.losses.items(), losses, strict=True):
-        if math.isnan(loss):
-            raise MachineError(
-                f"The loss monitor {channel} reads nan: its value is missing, invalid, or has never been measured. "
-                "Mend it, or take it out of [losses]."
-            )
-        if loss > limit:
-            raise MachineError(f"The loss monitor {channel} reads {loss:g}, and its limit is {limit:g}.")
-
-
-def check_renewed(description: Description, pulse: Pulse) -> None:
-    if pulse.stale_losses.any():
-        raise MachineError(
-            f"The loss monitor {list(description.losses)[pulse.stale_losses.argmax()]} has given no new reading for "
-            f"{description.shots.timeout:g} s, so its value is stale. Mend it or, if it is only slow, raise timeout "
-            "under [shots]. One that is stamped only when its value changes cannot be told from a dead one: have it "
-            "scanned periodically."
-        )

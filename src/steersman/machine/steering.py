@@ -10,10 +10,8 @@ import numpy as np
 from steersman.files import csv_cell
 from steersman.machine.description import Description
 from steersman.machine.evidence import SURE, Measurement
-from steersman.machine.guard import Guard
 from steersman.machine.informant import Informant
 from steersman.machine.job import Entry, Turn, Verdict
-from steersman.machine.link import Link
 from steersman.machine.pilot import Pilot
 from steersman.machine.roll_call import RollCall
 from steersman.machine.shots import Shot
@@ -27,9 +25,9 @@ class Steering:
     ending = "The machine stays at the best settings seen."
     held: np.ndarray | None = None
 
-    def __init__(self, description: Description, pilot: Pilot, link: Link, guard: Guard, agent: Informant) -> None:
+    def __init__(self, description: Description, pilot: Pilot, agent: Informant) -> None:
         self._knobs, self._monitors, self._pace = description.knobs, description.readings, description.shots
-        self._pilot, self._guard, self._roster = pilot, guard, pilot.evidence.roster
+        self._pilot, self._guard, self._roster = pilot, pilot.guard, pilot.evidence.roster
         self._roll_call, self._wrong_way = RollCall(description, pilot), WrongWay(description, pilot, agent.findings)
         self._losses = description.losses
         self._is_fresh = False  # whether a break has just ended with a measurement

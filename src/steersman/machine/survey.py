@@ -71,7 +71,7 @@ class Survey(MachineEnv):
                 )
                 self._move = {"requested": target, "action": (shift.guard.settings - before) / knobs.step}
                 pilot.measure("measure")
-            shift.restore()
+            shift.ending.restore()
         if self.result and self.result.state == "unrestored":
             raise MachineError("The knobs did not all go back.")
 

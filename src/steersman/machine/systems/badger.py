@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from steersman.errors import UsageError, import_extra, unknown
-from steersman.machine.description import Description, read_description
+from steersman.machine.description import Description
 from steersman.machine.link import Link
+from steersman.machine.machine_file import read_description
 from steersman.machine.systems.badger_plugin import plugged_in, without_dialogs
 from steersman.machine.systems.indexed import Indexed
 from steersman.machine.systems.inferred import Inferred
