@@ -224,6 +224,9 @@ def test_a_terminal_without_unicode_does_not_end_a_run(run, monkeypatch):
         ("tune MACHINE.toml --agent dqn --write", "needs discrete actions"),
         ("tune MACHINE.toml --agent naf --write --set num_envs=2", "num_envs"),
         ("tune MACHINE.toml --agent svd --write --shots 500", "more than the budget"),
+        ("tune MACHINE.toml --agent svd --panel", "Add --confirm or --write"),
+        ("tune MACHINE.toml --agent svd --write --port 8000", "that of a --panel"),
+        ("tune MACHINE.toml --agent svd --write --feedback --missteer", "Give one of the two"),
         ("tune machine.tml --agent svd", "Cannot read machine.tml"),
         ("restore .", "has no initial.json"),
         ("export . --format onx", "Did you mean 'onnx'"),
@@ -296,3 +299,17 @@ def test_python_checks_a_log_as_the_command_does(tmp_path, line):
     (tmp_path / "first/machine.toml").unlink()
     with pytest.warns(UserWarning, match="step and weight of .* are not checked"):
         agent.warm_start(log)
+
+
+def test_a_feedback_ends_well_at_ctrl_c_and_leaves_the_last_settings(run, monkeypatch):
+    def get(machine, channels):
+        if len(rows_of(Path("run/shots.csv"))) == 150:  # which is past the file's budget
+            signal.raise_signal(signal.SIGINT)
+        return read(machine, channels)
+
+    read = Simulated.get
+    monkeypatch.setattr(Simulated, "get", get)
+    status, text = run(f"{SVD} --out run --write --feedback")
+    assert (status, "stays at its last settings" in text, "is reached" in text) == (0, True, True)
+    assert magnets().any() and text.count("\nshot ") < 4  # no line for each shot
+    assert "restore" not in {row["why"] for row in rows_of(Path("run/writes.csv"))}
