@@ -4,6 +4,7 @@ K2 and M3 have a server each, so that they can be lost by themselves.
 """
 
 import math
+import os
 import signal
 
 import numpy as np
@@ -89,7 +90,8 @@ class Bench:
                 told["spoilt"] = spoilt
 
     def stall(self, channel):
-        self.hosts[home(channel)].process.send_signal(signal.SIGSTOP)
+        (process := self.hosts[home(channel)].process).send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)  # until then it may still answer
 
     def resume(self):
         for host in (host for host in self.hosts if host.process):

@@ -3,6 +3,7 @@
 import json
 import os
 import pkgutil
+import select
 import subprocess
 import sys
 
@@ -19,7 +20,7 @@ class Host:
         assert loopback.outside and not self.process
         command = loopback.command("machine.hosts:serve", self._server, str(self._number), json.dumps(options))
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        assert self.process.stdout.readline()
+        self._answer()
 
     def kill(self):
         if process := self.process:
@@ -29,7 +30,13 @@ class Host:
 
     def call(self, method, *arguments):
         print(json.dumps([method, *arguments]), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+        return self._answer()
+
+    def _answer(self):
+        if select.select([self.process.stdout], [], [], 90)[0] and (line := self.process.stdout.readline()):
+            return json.loads(line)
+        self.kill()
+        raise RuntimeError(f"{self._server} does not answer")
 
 
 def serve(arguments):
@@ -46,7 +53,7 @@ def serve(arguments):
     os.dup2(2, 1)  # the servers print there
     try:
         server = pkgutil.resolve_name(name)(**json.loads(options))
-        print("ready", file=answers)
+        print(json.dumps("ready"), file=answers)
         for line in sys.stdin:
             method, *given = json.loads(line)
             print(json.dumps(getattr(server, method)(*given)), file=answers)

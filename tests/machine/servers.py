@@ -131,7 +131,7 @@ class Pva:
 
 
 class Tango:
-    """The device line/K/1 has a knob's two values as Current. It is polled so rarely that its cache is always old."""
+    """The device line/K/1 has a knob's two values as Current."""
 
     def __init__(self, knobs, monitors, registered=False):
         from tango import AttrQuality, Util
@@ -159,7 +159,7 @@ class Tango:
 
         class Supply(Device):
             called = property(lambda device: device.get_name().split("/")[1].upper())
-            Current = attribute(dtype=float, fget=reader(":GET", 0.0), fset=write, polling_period=600_000)
+            Current = attribute(dtype=float, fget=reader(":GET", 0.0), fset=write)
             Steps = attribute(dtype=int, fget=lambda _: 0, fset=lambda *_: None)
 
         class Monitor(Device):

@@ -116,8 +116,12 @@ class Stepped:
 # So many writes have begun, and so many calls have followed the last.
 MOMENTS = {"at the first write": (1, 0), "during a ramp": (2, 2), "on the way to the best settings": (4, 6)}
 WAITING = {"one timeout", "writes arrive but time out", *(name for name in FAULTS if "disconnect" in name)}
-CASES = [(name, moment) for name in FAULTS for moment in (["during a ramp"] if name in WAITING else MOMENTS)]
-CASES += [("one timeout", "at the first write"), ("one supply disconnects", "at the first write")]
+CASES = [(name, "during a ramp") for name in FAULTS]
+CASES += [(name, "on the way to the best settings") for name in FAULTS if name not in WAITING]  # those take real time
+CASES += [
+    (name, "at the first write")
+    for name in ("one timeout", "one supply disconnects", "refused write", "ignored write", "somebody else", "Ctrl-C")
+]
 
 
 def played(folder, line, moment, strike, tables, **options):
@@ -341,14 +345,16 @@ def test_tango_ignores_case_and_rounds_for_a_knob_of_whole_numbers(bench):
     assert [each.written for each in found.values()] == [0.3, 0.3, 7] and found[knob].read.value == START[0]
 
 
-@over("tango")
-@confined
-def test_tango_finds_devices_by_its_database_and_writes_to_none_while_one_is_locked(bench, tmp_path):
+@pytest.fixture(scope="module")
+def registered(tmp_path_factory):
+    """Two supplies that a database knows, since Tango has no locks and no cache without one."""
+    if not (loopback.outside and importlib.util.find_spec("tango")):
+        yield None
+        return
     import tango
 
-    step = {"line/K8/1/Current": 0.5, "nine/Current": 0.25}
     with contextlib.ExitStack() as stack:
-        command = loopback.command("machine.servers:tango_database", str(tmp_path / "tango.db"))
+        command = loopback.command("machine.servers:tango_database", str(tmp_path_factory.mktemp("tango") / "db"))
         stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
         database = at_last(tango.Database, tango.DevFailed)
         for name in ("line/k8/1", "line/k9/1"):
@@ -358,11 +364,34 @@ def test_tango_finds_devices_by_its_database_and_writes_to_none_while_one_is_loc
         database.put_device_alias("line/k9/1", "nine")
         stack.callback((host := Host("machine.servers:Tango", loopback.HOSTS)).kill)
         host.boot(knobs={"K8": [-1, 1], "K9": [-1, 1]}, monitors=[], registered=True)
-        machine = stack.enter_context(client(bench))
+        host.call("post", {"K8:GET": (0.0, 1, False)})
+        yield host
+
+
+@over("tango")
+@confined
+def test_tango_finds_devices_by_its_database_and_writes_to_none_while_one_is_locked(bench, registered):
+    import tango
+
+    step, before = {"line/K8/1/Current": 0.5, "nine/Current": 0.25}, registered.call("settings")
+    with client(bench) as machine:
         (holder := tango.DeviceProxy("line/k9/1")).lock(600)
         with pytest.raises(PermissionError, match="another client has locked line/k9/1"):
             machine.set(step)
-        assert host.call("settings") == {"K8:SET": 0, "K9:SET": 0}
+        assert registered.call("settings") == before
         holder.unlock()
         machine.set(step)
-        assert host.call("settings") == {"K8:SET": 0.5, "K9:SET": 0.25}
+    assert registered.call("settings") == {"K8:SET": 0.5, "K9:SET": 0.25}
+
+
+@over("tango")
+@confined
+def test_tango_sees_a_change_that_the_cache_of_a_polled_attribute_does_not_yet_show(bench, registered):
+    import tango
+
+    (proxy := tango.DeviceProxy("line/k8/1")).set_source(tango.DevSource.CACHE)
+    proxy.poll_attribute("Current", 3000)
+    at_last(lambda: proxy.read_attribute("Current"), tango.DevFailed)
+    registered.call("turn", {"K8:SET": -0.75})
+    with client(bench) as machine:
+        assert machine.get(["line/k8/1/Current"])["line/k8/1/Current"].written == -0.75
