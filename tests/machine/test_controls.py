@@ -109,6 +109,7 @@ def test_keeping_moves_nothing_while_it_is_paused_or_without_beam(tmp_path, line
         env.controls.stop(keep=True)
     assert (len(line.writes), env.result.state) == (3, "kept")
     assert_allclose(list(summary(tmp_path)["settings"].values()), line.points)
+    assert (env.result.last_rms is None) == (state == "paused")  # no shot has shown the settings made by hand
     with writing(tmp_path, line, out="next"):  # no claim is left
         pass
 
@@ -216,6 +217,39 @@ def test_a_restore_after_a_pause_turns_back_if_the_old_settings_would_lose_the_b
     assert_allclose(line.points, IDEAL, atol=0.03)
 
 
+def test_a_signal_after_a_pause_watches_the_way_back_too(tmp_path, line, monkeypatch):
+    env = writing(tmp_path, line, {"readings": {"abort": 4}})
+    with pytest.warns(UserWarning, match="NOT restored"), pytest.raises(KeyboardInterrupt), env:
+        correct(env)
+        env.controls.pause()
+        monkeypatch.setattr("machine.rig.MATRIX", 4 * MATRIX)
+        raise KeyboardInterrupt
+    assert max(abs(offsets(each)).max() for each in line.writes[2:]) < 4
+
+
+@pytest.mark.parametrize("shot", range(9, 22, 2))
+def test_a_pause_does_not_spend_the_shots_that_lead_back_to_the_best(tmp_path, line, clock, shot):
+    env = writing(tmp_path, line, {"shots": {"budget": 21, "average": 3}})
+    attend(clock, env, lambda: None)
+    env.watch(lambda row: row["shot"] == shot and env.controls.pause())
+    with env, contextlib.suppress(Stopped):
+        env.reset()
+        for action in (ACTIONS[0], *[[0, -0.5, 0]] * 9):
+            if env.step(action)[3]:
+                env.reset()
+    assert_allclose(line.points, BEST, atol=1e-9)
+
+
+@pytest.mark.heavy
+def test_a_pause_spoils_no_probe_of_a_matrix(tmp_path, line, clock):
+    env = writing(tmp_path, line)
+    attend(clock, env, lambda: None, lambda: None)
+    env.watch(lambda row: row["shot"] in (1, 5) and env.controls.pause())
+    with env:
+        agent = steersman.Agent("svd", env).learn(8)
+    assert_allclose(agent.response_matrix().values, MATRIX, atol=0.01)
+
+
 def test_an_answer_counts_only_for_the_question_that_is_open(tmp_path, line):
     controls, seen = Controls(), []
 
@@ -286,3 +320,22 @@ def test_a_search_goes_on_from_settings_made_by_hand_and_keeps_its_best(tmp_path
     rows = [row for row in rows_of(tmp_path / "run/shots.csv") if int(row["shot"]) > 5]
     first = numbers(next(row for row in rows if row["why"] == "step"), "set")
     assert_allclose(first, [2.5, 5.5], atol=0 if who == "agent" else 1.001)
+
+
+@pytest.mark.parametrize("later", [0, 2, 5])
+@pytest.mark.parametrize("who", ["a fixed walk", "generator"])
+def test_a_top_that_the_operator_has_found_is_not_given_up(tmp_path, clock, who, later):
+    env = (hill := Hill(tmp_path)).env
+    attend(clock, env, lambda: hill.set({"A": 3.0, "B": 3.0}))
+    orders = {4: env.controls.pause, 5 + later: lambda: env.controls.stop(keep=True)}
+    env.watch(lambda row: orders.get(row["shot"], lambda: None)())
+    if who == "generator":
+        optimize(env, Bayes(env.vocs, max_step=1))
+    else:
+        with env:
+            env.trust({"A": 0.5, "B": 0.5})
+            env.reset()
+            while True:
+                if env.step([-0.2, -0.2])[3]:
+                    env.reset()
+    assert hill.signal > 0.97

@@ -5,6 +5,7 @@ import gc
 import itertools
 import json
 import signal
+import threading
 import tracemalloc
 
 import numpy as np
@@ -178,6 +179,42 @@ def test_no_end_goes_back_to_initial_settings_that_drift_has_made_wrong(tmp_path
         pass  # no claim is left
 
 
+@pytest.mark.filterwarnings("ignore:The knobs have not been seen")  # such steps are too small to show a monitor alive
+def test_slow_steering_outward_is_stopped_and_undone(tmp_path):
+    tables = FILE | {"knobs": FILE["knobs"] | {"max_step": 0.001}}
+    with pytest.raises(MachineError, match="steers the beam outward"):
+        steer(holding(tmp_path, ring := Ring(), tables=tables), matrix=-MATRIX)
+    assert len(ring.writes) > 100 and ring.errors[-1] < 1.1 * ring.errors[0] and abs(ring.kicks).max() < 0.01
+
+
+@pytest.mark.parametrize("end", ["keep", "Ctrl-C"])
+def test_a_stop_leaves_no_probe_in(tmp_path, end):
+    env = holding(tmp_path, ring := Ring())
+    stop = (lambda: env.controls.stop(keep=True)) if end == "keep" else lambda: signal.raise_signal(signal.SIGINT)
+    at_shot(env, 3, stop)
+    with contextlib.suppress(KeyboardInterrupt), env:
+        env.reset()
+        while True:
+            env.step([0, 0, 1, 0])
+    assert max(abs(kicks).max() for _, kicks in ring.writes) > 0.1 and abs(ring.kicks).max() < 1e-9
+
+
+def test_a_pause_during_a_trip_skips_no_recovery(tmp_path, clock):
+    env, times = holding(tmp_path, ring := Ring(ramp=0.05), 40, charge=CHARGE), []
+
+    def trip_and_pause():
+        if env.controls.status.phase == "waiting" and not times:
+            env.controls.pause(), env.controls.resume()
+            ring.beam = True
+            times.append(clock.now)
+
+    ring.each_call = trip_and_pause
+    at_shot(env, 10, lambda: vars(ring).update(beam=False))
+    env.watch(lambda row: row["why"] == "resume" and times.append(clock.now))
+    steer(env)
+    assert times[1] - times[0] >= CHARGE["recovery"]
+
+
 def test_the_logs_roll_over_and_the_run_can_still_be_undone(tmp_path):
     steer(holding(tmp_path, ring := Ring(walk=2e-3), 300, feedback={"log_size": 0.01, "logs_kept": 2}))
     logs = Folder(tmp_path / "run").logs("shots.csv")
@@ -256,3 +293,22 @@ def test_it_does_not_search_in_the_dark(tmp_path):
     at_shot(env, 180, lambda: (seen.append(peak.at), vars(peak).update(beam=True)))
     climb(env)
     assert seen[0] == seen[1] == peak.at and peak.heights[-1] > 0.97
+
+
+def test_a_trip_does_not_bring_back_settings_that_broke_a_constraint(tmp_path):
+    class Dosed(Peak):
+        def get(self, channels):
+            dose = self.beam * (1 + self.at["A"] + 1e-3 * self.rng.normal())
+            return super().get(channels) | {"DOSE": dose, "Q": float(self.beam)}
+
+    knobs = {"names": ["A", "B"], "unit": "A", "readback": "{name}", "low": -30, "high": 30, "step": 1}
+    tables = {"knobs": knobs, "objective": {"channel": "SIGNAL", "direction": "max"}, "shots": {"settle": 0}}
+    env = holding(tmp_path, peak := Dosed(0), None, tables, constraints={"DOSE": {"below": 2.5}}, charge=CHARGE)
+    env.watch(lambda row: row["broken"] and vars(peak).update(beam=False))
+    env.watch(lambda row: row["problem"] and threading.Timer(0.05, env.controls.stop, kwargs={"keep": True}).start())
+    with env:
+        env.reset()
+        while True:
+            if env.step([1, 0])[3]:
+                env.reset()
+    assert [row["set:A"] for row in rows_of(tmp_path / "run/writes.csv")] == ["1.0", "2.0", "1.0"]

@@ -221,3 +221,21 @@ def test_xopt_runs_it_and_an_evaluation_that_raises_is_only_a_bad_shot(require):
     for _ in range(25):
         optimiser.step()
     assert optimiser.data.xopt_error.sum() == 1 and peak(optimiser.generator.best()) > 0.95
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+@pytest.mark.parametrize("idle", [0.001, 0.003])
+def test_a_loss_that_reads_only_noise_holds_nothing_back(idle, seed):
+    rng, top = np.random.default_rng(seed), {"a": 3, "b": 2, "c": -2}
+    vocs = VOCS(
+        variables={name: [-10, 10] for name in top}, objectives={"f": "MAXIMIZE"}, constraints={"d": ["LESS_THAN", 4]}
+    )
+    search = Bayes(vocs, dict.fromkeys(top, 0), max_step=1, seed=seed)
+
+    def height(point):
+        return np.exp(-sum((point[name] - top[name]) ** 2 for name in top) / 18)
+
+    for _ in range(35):
+        (point,) = search.suggest(1)
+        search.ingest([point | {"f": rng.normal(height(point), 0.01), "d": rng.normal(idle, 0.001)}])
+    assert height(search.best()) > 0.95

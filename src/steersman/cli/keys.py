@@ -36,11 +36,13 @@ def listen(controls: Controls, tell: Callable[[str], None]) -> None:
 
 def _listen(terminal: int, controls: Controls, tell: Callable[[str], None]) -> None:
     while controls.status.phase != "ended":
-        line = b""
+        line = None
         with contextlib.suppress(OSError):  # in the background
             line = os.read(terminal, 4096)  # unbuffered, since a thread inside sys.stdin would crash the exit
-        word, question = line.decode(errors="replace").strip().lower(), controls.status.question
-        if not line:
+        word, question = (line or b"").decode(errors="replace").strip().lower(), controls.status.question
+        if question and line == b"":  # Ctrl-D
+            controls.answer(question.number, False)
+        elif not line:
             time.sleep(1)
         elif question and word in ANSWERS:
             controls.answer(question.number, ANSWERS[word])

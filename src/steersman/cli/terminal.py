@@ -91,7 +91,7 @@ class Terminal:
         return agreed
 
     def keep_best(self) -> bool:
-        question = "End at the best settings seen? If not, the initial ones come back."
+        question = "End at the best settings seen? If not, the initial ones come back, or those last made by hand."
         return not self._stepped or self._agrees(question, question, {}) is not False
 
     def _agrees(self, question: str, title: str, changes: Changes) -> bool | None:

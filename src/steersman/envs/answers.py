@@ -10,6 +10,7 @@ from steersman.envs import spaces
 from steersman.errors import NonFiniteError, UsageError
 
 Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.step` returns
+HALTED = "halted"  # in a machine's `info`: a pause has broken this step off, so it teaches nothing
 LARGEST = float(np.finfo(np.float32).max)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from steersman.machine.controls import Controls
-from steersman.machine.description import Description
+from steersman.machine.description import Charge, Description
 from steersman.machine.errors import Halted, Interference, MachineError
 from steersman.machine.guard import Guard
 from steersman.machine.link import Link, described
@@ -18,6 +18,7 @@ from steersman.machine.signals import Signals
 SUSPECT_TRIPS = 3  # in a row, each just after a write
 LOOK_AGAIN = 1.0  # seconds between shots, where only the monitors can tell that the beam is back
 MOST_NAMED = 6
+BACK = "The beam is back."
 
 
 class Breaks:
@@ -31,7 +32,8 @@ class Breaks:
         self.is_unseen = False  # whether no shot has shown those yet
         self.any = False  # whether there has been a break, after which the machine may be another
         self._seen: np.ndarray | None = None  # the settings of the last shot with beam
-        self._tripped, self._suspect = False, 0
+        self._tripped, self._doubts, self._suspect = False, False, 0
+        self._gate: Charge | None = None  # if that has shown the trip
 
     @property
     def is_halted(self) -> bool:
@@ -43,11 +45,12 @@ class Breaks:
         if controls.handed_over or controls.keep is False or (controls.keep and not self.finishing):
             raise Halted
 
-    def hold(self) -> None:
-        """Called before each shot that a feedback only watches."""
+    def hold(self, doubt: str = "") -> None:
+        """Called before each shot that a feedback only watches, with any reason to `doubt` that there is beam."""
         self._link.interrupt()
         self.heed()
-        self.controls.report("holding")
+        is_back, self._doubts = self._doubts and not doubt, bool(doubt)
+        self.controls.report("waiting" if doubt else "holding", BACK if is_back else doubt)
 
     def work(self) -> None:
         self.controls.report("running")
@@ -55,6 +58,7 @@ class Breaks:
     def without_beam(self, sure: bool) -> None:
         """Called for as long as there is none. Unless it is `sure`, all that is known is that no monitor reads."""
         self._tripped = self._description.feedback is not None or self.controls.keep is not None
+        self._gate = self._description.charge if sure else None
         if self._tripped or self.controls.handed_over:
             raise Halted
         if sure:
@@ -64,8 +68,12 @@ class Breaks:
         """Called at each good shot."""
         if not np.array_equal(self._seen, self._guard.settings):  # type: ignore[arg-type]
             self._seen, self._suspect = self._guard.settings, 0
-        if self.controls.status.phase == "waiting":
-            self.controls.report("running", "The beam is back.")
+        if self.controls.status.phase == "waiting" and not self._doubts:
+            self.controls.report("running", BACK)
+
+    def disown(self) -> None:
+        """The last shot was bad, so a trip must not bring its settings back."""
+        self._seen = None
 
     @contextlib.contextmanager
     def halting(self) -> Iterator[None]:
@@ -113,14 +121,14 @@ class Breaks:
                 return
             if controls.take_back():
                 break
-        self._tripped = False
         try:
             controls.report("running", self.adopt() or "Resumed.")
             if not (inside := knobs.inside(self._guard.settings)).all():
                 raise MachineError(f"{knobs.listed(~inside)} is set outside its limits.")
             self._guard.settle()
-            resume(self.is_unseen)
-            self.is_unseen = False
+            if not self._tripped:
+                resume(self.is_unseen)
+                self.is_unseen = False
         except MachineError as error:
             controls.pause()
             if controls.resumer == threading.get_ident():  # nobody else would ever end the pause
@@ -129,8 +137,8 @@ class Breaks:
 
     def _sit_out_trip(self) -> None:
         """A write that no shot has shown may have caused it, and so is taken back."""
-        charge = self._description.charge
-        self.controls.report("waiting", "The beam is gone. The knobs stay as they were when it was last seen.")
+        gone = "The beam is gone" if (charge := self._gate) else "No monitor shows the beam"
+        self.controls.report("waiting", f"{gone}. The knobs stay as they were when it was last seen.")
         if self._seen is not None and not np.array_equal(self._seen, self._guard.settings):
             with self._signals.held():
                 if astray := go_back(self._guard, self._seen):

@@ -16,7 +16,7 @@ from steersman.machine.informant import Informant
 from steersman.machine.job import Entry, Gain, Turn, Verdict
 from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot
-from steersman.machine.sights import Sight, Sights
+from steersman.machine.sights import OUTLYING, Sight, Sights
 
 if TYPE_CHECKING:
     from steersman.envs.source import Manner
@@ -44,9 +44,14 @@ class Climbing:
         self._context = dict.fromkeys(self._aim.context, math.nan)
         self._stepped_back, self._past, self._findings = False, 0, list[str]()
         self._gain: Gain | None = None
+        self._by_hand: Sight | None = None
         self._steady = False  # whether the agent's last step was a fixed policy's
         self._stays = False  # for one step, so that one of our agents learns what the operator's settings give
         self.ending = "The machine stays at the settings that the model trusts most."
+
+    @property
+    def is_settled(self) -> bool:
+        return False
 
     def reserve(self) -> int:
         """A step, the way to the best settings, their check, and a second try should they break a constraint."""
@@ -72,9 +77,10 @@ class Climbing:
             self._trail.clear()
             self._before = self._before if self._guard.has_written else []
             self._start("resume")
+            self._by_hand = self._trail[-1] if by_hand else None
         else:
             self._heeded(self._measure("resume"))
-        self._stays, self._stepped_back = by_hand, True
+        self._stays, self._stepped_back = self._stays or by_hand, True
 
     def allowed(self, wanted: np.ndarray, manner: "Manner | None") -> np.ndarray:
         here = self._guard.settings
@@ -112,7 +118,12 @@ class Climbing:
         )
 
     def finish(self) -> bool:
-        self._go_to_best()
+        self._go_to_best(spared=self._before[0])
+        if self._by_hand and self._beats_here(self._by_hand):
+            self._findings.append("The settings that were made by hand have read better than the model's best.")
+            return False
+        if self._by_hand and not self._has_left(self._by_hand):
+            self.ending = "The machine stays at the settings that were made by hand."
         if not (checked := [sight for sight in self._checked if not math.isnan(sight.value)]):
             self._findings.append(
                 "No shots were left to check the last settings, so the gain is that of an earlier one."
@@ -143,7 +154,7 @@ class Climbing:
 
     @property
     def _best(self) -> np.ndarray:
-        trusted = self._agent.trusted()
+        trusted = self._by_hand.settings if self._stays and self._by_hand else self._agent.trusted()
         return np.clip(self._sights.best if trusted is None else trusted, self._knobs.low, self._knobs.high)
 
     @property
@@ -157,7 +168,9 @@ class Climbing:
     def _has_left(self, sight: Sight) -> bool:
         return self._knobs.steps_between(sight.settings, self._guard.settings) > 0
 
-    def _go_to_best(self) -> None:
+    def _go_to_best(self, spared: Sight | None = None) -> None:
+        """The settings of `spared` are not tried in place of the model's, since the caller sees to those."""
+        rival = max([*self._trail, *filter(None, [self._by_hand])], key=self._sights.reward)
         with contextlib.suppress(Spent):
             if self._has_left(self._trail[-1]):  # for a shot that was bad, or never taken
                 self._pilot.write(self._trail[-1].settings, "back")
@@ -165,8 +178,32 @@ class Climbing:
                 self.ending = "The best settings broke a constraint, so the machine stays further from it."
                 if not self._ends_at(self._sights.safer):
                     any(self._check(until_done=True) for _ in range(self._pace.retries))
+            if spared is None or self._knobs.steps_between(spared.settings, rival.settings):
+                self._try_instead(rival)
         if self._has_left(self._trail[-1]):
             self._pilot.write(self._trail[-1].settings, "back")
+
+    def _try_instead(self, rival: Sight) -> None:
+        """A model is slow to believe that the machine has changed, or that an operator has found better settings."""
+        here, level = self._guard.settings, self._checked_level
+        way = self._knobs.steps_between(here, rival.settings) + self._checks * self._pace.average
+        if not self._beats_here(rival):
+            return
+        self._pilot.shots.check_left(2 * way)
+        if self._ends_at(rival.settings) and self._checked_level > level:
+            self.ending = "The machine stays at settings that have read better than the model's best."
+        else:
+            self._ends_at(here)
+
+    def _beats_here(self, rival: Sight) -> bool:
+        level = self._checked_level
+        return self._has_left(rival) and self._aim.sign * rival.value > level + OUTLYING * self._sights.noise(level)
+
+    @property
+    def _checked_level(self) -> float:
+        """Of the present settings, with its sign turned for an objective that is to be lowered."""
+        values = [sight.value for sight in self._checked if sight.good] or [self._trail[-1].value]
+        return self._aim.sign * float(np.median(values))
 
     def _ends_at(self, goal: np.ndarray) -> bool:
         """Goes there and checks it. False if the knobs had to step back."""

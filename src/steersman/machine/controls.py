@@ -48,7 +48,7 @@ class Controls:
         self._changed, self._on_note = threading.Condition(), on_note
         self._status, self._numbers = Status("starting", "", None), itertools.count(1)
         self._answer: bool | None = None
-        self.paused = False
+        self.paused, self._sealed = False, False
         self.handed_over = False  # from a pause until the guard looks at what the operator has done meanwhile
         self.keep: bool | None = None  # once a stop is ordered
         self.resumer: int | None = None  # the thread that last ordered it to resume
@@ -59,7 +59,7 @@ class Controls:
         status = self._status
         if status.phase == "ended":
             return status
-        if self.keep is not None:
+        if self.keep is not None or self._sealed:
             return status._replace(phase="stopping")
         return status._replace(phase="pausing") if self.paused and status.phase != "paused" else status
 
@@ -76,7 +76,7 @@ class Controls:
     def stop(self, *, keep: bool) -> None:
         """Ends the run at its best settings, or where they are if it is paused; without `keep`, at the initial ones."""
         with self._changed:
-            self.keep = checked("keep", keep, StrictBool)
+            self.keep = self.keep if self._sealed else checked("keep", keep, StrictBool)
             self._close_question(None)
 
     def answer(self, number: int, agreed: bool) -> bool:
@@ -113,6 +113,10 @@ class Controls:
         if note and note != before and phase != "ended":
             self.events.append({"time": now(), "note": note})
             self._on_note(note)
+
+    def seal(self) -> None:
+        """For the guard: it is on its way back, which no order stops."""
+        self._sealed = True
 
     def take_back(self) -> bool:
         """For the guard: whether the operator is done with the knobs."""

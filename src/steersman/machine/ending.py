@@ -8,7 +8,7 @@ import numpy as np
 
 from steersman.machine.claim import Claim
 from steersman.machine.description import Description
-from steersman.machine.errors import Interference, MachineError, Stopped
+from steersman.machine.errors import Interference, MachineError, Spent, Stopped
 from steersman.machine.folder import Folder, restore_command
 from steersman.machine.informant import Informant
 from steersman.machine.job import Gain, Job
@@ -19,6 +19,7 @@ from steersman.machine.signals import Signals
 
 State = Literal["best", "kept", "initial", "unrestored", "untouched"]
 AS_THEY_ARE, RESTORED = "The machine stays at its last settings.", "The machine is back at its initial settings."
+BY_HAND = "The machine is back at the settings that were last made by hand."
 ORDERS = {True: "The operator has stopped the run, to keep its result.", False: "The operator has ordered a restore."}
 
 
@@ -57,19 +58,28 @@ class Ending:
         self.stopped = ""  # what the last `Stopped` has said
         self.result: Result | None = None  # once the work is over
 
+    def resume(self, by_hand: bool) -> None:
+        """The job's, unless that would take the shots which are kept for the way to the best settings."""
+        shots, needed = self._pilot.shots, self._description.shots.average
+        if by_hand:
+            shots.check_left(needed)
+        if by_hand or shots.left >= needed + self._job.reserve():
+            self._job.resume(by_hand)
+
     def finish(self) -> None:
         """As the job sees fit, unless the operator says otherwise."""
         controls, breaks = self._controls, self._breaks
         breaks.finishing = True
         self._signals.check()
         while self._guard.has_written and controls.keep is not False:
-            breaks.stand_by(self._job.resume)
+            with contextlib.suppress(Spent):
+                breaks.stand_by(self.resume)
             if breaks.is_halted:
                 break
             with breaks.halting():
                 self._guard.settle()
                 if not self._job.finish():
-                    return self._end_at(breaks.by_hand, None)
+                    return self._end_at(breaks.by_hand, None, BY_HAND)
                 return self._end("kept" if self._description.feedback else "best", self._job.ending, None)
         if controls.handed_over:
             controls.report("stopping", breaks.adopt())
@@ -84,45 +94,51 @@ class Ending:
             if self.result.outcome not in getattr(error, "__notes__", ()):
                 error.add_note(self.result.outcome)
 
-    def restore(self) -> None:
+    def restore(self, error: BaseException | None = None) -> None:
         """Ends at the initial settings. If the machine may have changed since, the beam is watched on the way."""
-        description, breaks = self._description, self._breaks
+        description, breaks, guard = self._description, self._breaks, self._guard
+        self._controls.seal()
         with self._signals.held():
             if not (self._folder and (breaks.any or breaks.is_halted or description.feedback)):
-                return self._end_at(self._initial, None)
-            astray = go_back_watched(description, self._pilot.link, self._guard, self._initial, self._roster.reasons)
-            return self._end_astray(astray, None) if astray else self._end("initial", RESTORED, None)
+                astray = go_back(guard, self._initial) if self._folder and guard.has_written else ""
+            elif guard.has_written or error is None:
+                astray = go_back_watched(description, self._pilot.link, guard, self._initial, self._roster.reasons)
+            else:
+                astray = ""
+            self._end_astray(astray, error) if astray else self._end("initial", RESTORED, error)
 
     def _end_after(self, error: BaseException) -> None:
         """The initial settings of a feedback may be days old, and an operator's are not the guard's to undo."""
-        description, held = self._description, self._job.held
-        if taken_over := self._controls.handed_over or (description.feedback and isinstance(error, Interference)):
+        feedback = self._description.feedback
+        if taken_over := self._controls.handed_over or (feedback and isinstance(error, Interference)):
             with contextlib.suppress(MachineError):
                 self._controls.report("stopping", self._breaks.adopt())
-        if description.feedback is None:
-            return self._end_at(self._breaks.by_hand, error)
-        stopped = isinstance(error, Stopped | KeyboardInterrupt | SystemExit) and not description.aim  # not on a flank
-        if stopped or taken_over or np.array_equal(held, self._guard.confirmed):  # type: ignore[arg-type]
+        if feedback is None:
+            return self._end_at(self._breaks.by_hand, error, BY_HAND)
+        if taken_over or (isinstance(error, Stopped | KeyboardInterrupt | SystemExit) and self._job.is_settled):
+            with contextlib.suppress(MachineError):  # a write may be on its way
+                self._guard.settle()
             return self._end("kept", AS_THEY_ARE, error)
-        return self._end_at(held, error, "The machine is back at its last good settings.")
+        return self._end_at(self._job.held, error, "The machine is back at its last good settings.")
 
-    def _end_at(
-        self,
-        settings: np.ndarray | None,
-        error: BaseException | None,
-        outcome: str = "The machine is back at the settings that were last made by hand.",
-    ) -> None:
+    def _end_at(self, settings: np.ndarray | None, error: BaseException | None, outcome: str) -> None:
         """Without any, at the initial ones."""
-        initial = settings is None or settings is self._initial
+        if settings is None:
+            return self.restore(error)
+        self._controls.seal()
         with self._signals.held():
-            goal = self._initial if settings is None else settings
-            if self._folder and self._guard.has_written and (astray := go_back(self._guard, goal)):
-                return self._end_astray(astray, error)
-            return self._end("initial", RESTORED, error) if initial else self._end("kept", outcome, error)
+            moves = self._folder and self._guard.has_written and not np.array_equal(settings, self._guard.confirmed)
+            if moves and (astray := go_back(self._guard, settings)):
+                return self._end_astray(astray, error, keep=True)
+            return self._end("kept", outcome, error)
 
-    def _end_astray(self, astray: str, error: BaseException | None) -> None:
+    def _end_astray(self, astray: str, error: BaseException | None, keep: bool = False) -> None:
         assert self._folder
-        advice = f"When it is safe, run: {restore_command(self._folder.path)}"
+        advice = f"When it is safe, run: {(command := restore_command(self._folder.path))}"
+        if keep:
+            advice = (
+                f"Check the knobs, and accept them with: {command} --keep. Without --keep, it undoes the whole run."
+            )
         self._end("unrestored", f"{NOT_RESTORED} {astray} {advice}", error)
 
     def _end(self, state: State, outcome: str, error: BaseException | None) -> None:
@@ -132,7 +148,12 @@ class Ending:
             pilot, verdict, findings = self._pilot, self._job.verdict(), list[str]()
             with contextlib.suppress(Exception):  # an agent that a signal has torn must not hold up the records
                 findings = list(self._agent.findings())
-            at_goal, scores = verdict.reached and self._stays_as_seen(state, error), verdict.scores
+            if state == "kept" and not self._is_seen():
+                kept = {name: score for name, score in verdict.scores.items() if name not in ("last_rms", "gain")}
+                verdict = verdict._replace(scores=kept, reached=False, gain=None)
+            # A signal is a feedback's usual end.
+            usual = error is None or (self._description.feedback is not None and not isinstance(error, Exception))
+            at_goal, scores = verdict.reached and usual and state not in ("initial", "unrestored"), verdict.scores
             told = dict(self._roster.reasons), verdict.distrusted, verdict.unchecked, (*findings, *verdict.findings)
             first, last, reason = scores.get("first_rms"), scores.get("last_rms"), self._reason(error, at_goal)
             self.result = Result(state, outcome, pilot.shots.taken, first, last, at_goal, *told, verdict.gain, reason)
@@ -151,10 +172,11 @@ class Ending:
                 orbit = np.where(self._roster.masked, np.nan, pilot.evidence.first.raw)
                 self._folder.write_orbit(monitors, orbit[: len(monitors.names)])
 
-    def _stays_as_seen(self, state: State, error: BaseException | None) -> bool:
-        """Whether the last shots speak for the settings that are left. A signal is a feedback's usual end."""
-        usual = error is None or (self._description.feedback is not None and not isinstance(error, Exception))
-        return usual and state not in ("initial", "unrestored") and not self._breaks.is_unseen
+    def _is_seen(self) -> bool:
+        """Whether the last shot speaks for the settings that are left. A feedback's last write hardly changes them."""
+        if self._breaks.is_unseen or (here := self._pilot.here) is None:
+            return False
+        return self._job.is_settled or not self._description.knobs.steps_between(here.settings, self._guard.settings)
 
     def _reason(self, error: BaseException | None, at_goal: bool) -> str:
         if isinstance(error, KeyboardInterrupt | SystemExit):

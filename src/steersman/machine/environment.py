@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from pydantic import InstanceOf, StrictBool
 
+from steersman.envs.answers import HALTED
 from steersman.errors import UsageError
 from steersman.files import csv_cell
 from steersman.machine.controls import Controls
@@ -173,9 +174,9 @@ class MachineEnv(gymnasium.Env):
                 self._steps, self._over = self._steps + 1, True
                 self._move = {"requested": wanted, "action": np.clip(move / knobs.step, -1, 1)}
 
-            if (turn := shift.step(wanted, self._manner, written)) is None:  # so the agent learns nothing false
+            if (turn := shift.step(wanted, self._manner, written)) is None:  # true, for an agent that learns from it
                 assert self._last
-                info = self._last.info | {"is_success": False, "halted": True}
+                info = self._last.info | {"is_success": False, HALTED: True}
                 turn, self._move = self._last._replace(info=info, move=0 * wanted, cut=True), {}
             self._last, solved = turn, turn.info["is_success"]
             truncated = not solved and (turn.cut or self._is_spent())

@@ -95,6 +95,9 @@ class Evidence:
     def dismiss(self, refuted: Measurement) -> None:
         self._candidates = [each for each in self._candidates if each is not refuted]
 
+    def recall(self, dismissed: Measurement) -> None:
+        self._candidates = sorted([*self._candidates, dismissed], key=lambda each: each.number)
+
     def is_old(self, measurement: Measurement) -> bool:
         return self.now.number - measurement.number > RECENT
 

@@ -8,6 +8,7 @@ import numpy as np
 from gest_api import vocs as kinds
 from gest_api.vocs import VOCS
 
+from steersman.envs.answers import HALTED
 from steersman.errors import UsageError, unknown
 from steersman.machine.description import Description
 from steersman.machine.ending import Result
@@ -90,7 +91,9 @@ class Driver:
             way = float(np.linalg.norm(action := self._action(goal, here)))
             _, reward, solved, cut, seen = step(action, env)
             here = env.reset()[1] if cut else seen
-            if seen.get("halted"):  # no shot was taken
+            if seen.get(HALTED):  # no shot was taken
+                if callable(getattr(self._generator, "best", None)):  # it must hear of settings that were made by hand
+                    return self._result({}, here, None), here
                 continue
             bad = bool(seen["broken"]) or np.isnan(seen["objective"])
             arrived = not knobs.steps_between(np.array([*seen["settings"].values()]), goal)

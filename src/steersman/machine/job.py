@@ -54,6 +54,10 @@ class Job(Protocol):
     ending: str  # where the knobs are after `finish`, in a sentence
     held: np.ndarray | None  # the last good settings of a feedback, to which a fault goes back
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether this is a feedback whose present settings are as good as those."""
+
     def reserve(self) -> int:
         """The shots that it would take to finish, even after one more step."""
 

@@ -23,6 +23,9 @@ SEARCH, MORE = 3, 8  # steps of one search, for each knob and beyond those
 WIDTH = 0.03  # of the level: the dead band, beyond the noise
 FEW = 5  # measurements, of which most must agree
 DARK = 0.2  # of the last level: an intensity that falls below this at once has lost its beam
+IN_THE_DARK = (
+    "The objective has collapsed, which without a [charge] is taken for a trip. Nothing moves until it is back."
+)
 LONGEST_REST = 16  # searches' worth of shots, while the objective is short of what it should be
 
 
@@ -38,8 +41,15 @@ class ObjectiveFeedback(Climbing):
         self._dead_band, self._has_gate = description.feedback.dead_band, description.charge is not None
         self._left = self._length = SEARCH * len(self._knobs.names) + MORE  # steps of the search under way, and of each
         self._is_resting, self._searches_off = False, 0  # the longest rest, in searches
-        self._level = self._top = -math.inf  # signed: the latest at rest, and the highest
+        self._level = self._top = (
+            self._held_level
+        ) = -math.inf  # signed: the latest at rest, the highest, and a search's
+        self._is_dark = False
         self._latest = collections.deque[Sight](maxlen=SETTLING)  # of this rest
+
+    @property
+    def is_settled(self) -> bool:
+        return self._is_resting
 
     def reserve(self) -> int:
         return 1 if self._is_resting else super().reserve()
@@ -52,6 +62,7 @@ class ObjectiveFeedback(Climbing):
             self._rest()
             self._pilot.breaks.work()
             self._left, self._is_resting, self._checked = self._length, False, []
+            self._held_level, self._by_hand = self._level, None
             self._agent.anew()
             turn = self._turn(self._trail[-1], False, np.zeros(len(self._knobs.names)))
         return turn
@@ -66,6 +77,8 @@ class ObjectiveFeedback(Climbing):
     def step(self, wanted: np.ndarray, manner: "Manner | None", written: Callable[[np.ndarray], None]) -> Turn:
         self._left -= 1
         turn = super().step(wanted, manner, written)
+        if (level := self._aim.sign * self._trail[-1].value) > self._held_level:
+            self.held, self._held_level = self._trail[-1].settings, level
         return turn._replace(cut=turn.cut or not self._left)
 
     def entry(self, shot: Shot) -> Entry:
@@ -75,7 +88,7 @@ class ObjectiveFeedback(Climbing):
         self.ending = f"The machine stays at {'its last settings' if self._is_resting else 'the best of its search'}."
         self._settle()
         self._checked = [sight for sight in self._latest if not math.isnan(sight.value)] or self._checked
-        self._gain = self._sights.gain(self._before, self._checked or [self._trail[-1]])
+        self._gain = None if self._is_dark else self._sights.gain(self._before, self._checked or [self._trail[-1]])
         return True
 
     def _at_goal(self) -> bool:
@@ -93,9 +106,10 @@ class ObjectiveFeedback(Climbing):
         """Until a search is due."""
         sign, before, band, count = self._aim.sign, self._level, None, 0
         while True:
-            self._pilot.breaks.hold()
-            sight = self._measure("hold", learnt=count % FEW == 0)
-            if self._is_dark(sight):
+            self._pilot.breaks.hold(IN_THE_DARK * self._is_dark)
+            sight = self._measure("hold", learnt=count % FEW == 0 and not self._is_dark)
+            self._is_dark = not self._has_gate and sign > 0 and sight.value < DARK * self._level and self._level > 0
+            if self._is_dark:
                 continue
             self._latest.append(sight)
             few, count = list(self._latest)[-FEW:], count + 1
@@ -126,6 +140,3 @@ class ObjectiveFeedback(Climbing):
         else:
             self._searches_off = min(2 * self._searches_off, LONGEST_REST)
         self._top = float(np.fmax(self._top, level))
-
-    def _is_dark(self, sight: Sight) -> bool:
-        return not self._has_gate and self._aim.sign > 0 and sight.value < DARK * self._level and self._level > 0

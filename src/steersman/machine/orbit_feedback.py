@@ -1,6 +1,7 @@
 """The job of holding an orbit under drift, for as long as it is asked to."""
 
 import collections
+import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from steersman.machine.dead_band import SETTLING, DeadBand
 from steersman.machine.description import Description
+from steersman.machine.errors import Spent
 from steersman.machine.evidence import Measurement
 from steersman.machine.informant import Informant
 from steersman.machine.job import Entry, Turn, Verdict
@@ -15,6 +17,7 @@ from steersman.machine.pilot import Pilot
 from steersman.machine.shots import Shot
 from steersman.machine.steering import Steering
 from steersman.machine.tether import Tether
+from steersman.machine.wrong_way import WORSE
 
 if TYPE_CHECKING:
     from steersman.envs.source import Manner
@@ -25,7 +28,7 @@ BRIEF = 12  # shots: a rest that drift ends sooner was not worth having, and dou
 WIDTH = 0.05  # of the RMS that the last correction has left: the dead band, beyond the noise
 LEAST_GAIN = 0.6  # of a correction, if the orbit is all noise
 HARM = 0.25  # of the noise: what the tether may add to the orbit in one step
-STALE = 20  # steps, after which the lowest RMS of a correction is one of another machine
+STALE = 20  # steps, after which the lowest RMS of a correction may be one of another machine
 NORMAL = 1.4826  # a standard deviation, in median absolute values
 
 
@@ -47,6 +50,13 @@ class OrbitFeedback(Steering):
         self._costs = collections.deque[float](maxlen=SETTLING)  # after the latest steps within the goal
         self._lowest, self._futile, self._patience = np.inf, 0, PATIENCE[0]  # of the correction under way
         self._held_cost, self._judged = np.inf, 0  # and the number of the measurement that steps are judged from
+
+    @property
+    def is_settled(self) -> bool:
+        if (now := self._pilot.here) is None or not self._agent.is_ready():
+            return False
+        is_seen = not self._knobs.steps_between(now.settings, self._guard.settings)
+        return now.score.reached or (is_seen and now.cost < WORSE * self._held_cost)
 
     def begin(self, offset: np.ndarray | None) -> Turn:
         is_fresh, self._is_fresh = self._is_fresh, False
@@ -73,6 +83,9 @@ class OrbitFeedback(Steering):
         return super().entry(shot)._replace(solved=False)
 
     def finish(self) -> bool:
+        if not self.is_settled and self.held is not None:
+            with contextlib.suppress(Spent):
+                self._pilot.go_to(self.held, "best", "best")
         return True
 
     def verdict(self) -> Verdict:
@@ -140,7 +153,8 @@ class OrbitFeedback(Steering):
             self.held, self._held_cost = now.settings, now.cost
         if self._anchor is None and self._futile >= self._patience and self._agent.is_ready():
             self._anchor = now.settings
-        if now.number >= self._judged + STALE:
+        is_excused = self._agent.is_ready() and not self._wrong_way.is_judging
+        if now.number >= self._judged + STALE and (now.score.reached or now.cost <= self._held_cost or is_excused):
             self._judge_from(now)
 
     def _has_drifted(self, band: DeadBand, cost: float) -> bool:

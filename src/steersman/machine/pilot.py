@@ -12,7 +12,7 @@ import numpy as np
 from steersman.machine.breaks import Breaks
 from steersman.machine.caution import Caution
 from steersman.machine.description import Description
-from steersman.machine.errors import Blocked, MachineError, Spent, Stopped, Unseen
+from steersman.machine.errors import Blocked, Halted, MachineError, Spent, Stopped, Unseen
 from steersman.machine.evidence import KEPT, SLIGHT, SURE, Evidence, Measurement
 from steersman.machine.guard import Guard, Permit, limited
 from steersman.machine.link import Link
@@ -118,6 +118,8 @@ class Pilot:
                 f"The run ends here: knobs that go any further could take the beam past the abort limit at "
                 f"{monitors.listed(masked)}, and no other monitor need show it."
             )
+            if self._endless:
+                raise MachineError(message)
             warnings.warn(message, stacklevel=1)
             raise Stopped(message)
 
@@ -176,13 +178,21 @@ class Pilot:
         """Goes toward settings that were better while the shots bear that out, and stays where they were best."""
         evidence, lowest = self.evidence, self.evidence.now
         evidence.dismiss(hope)
-        with contextlib.suppress(Spent):
+        with contextlib.suppress(Spent), self._unless_halted(hope):
             for seen in self.walk(hope.settings, "best", "best", evidence.is_old(hope)):
                 if seen.cost > (1 + SLIGHT) * lowest.cost + evidence.blur:
                     break
                 lowest = min(lowest, seen, key=lambda each: each.cost)
             if lowest.cost < evidence.now.cost - evidence.slack(evidence.now.cost, SLIGHT):
                 self.go_to(lowest.settings, "best", "best")
+
+    @contextlib.contextmanager
+    def _unless_halted(self, dismissed: Measurement) -> Iterator[None]:
+        try:
+            yield
+        except Halted:  # which has refuted nothing
+            self.evidence.recall(dismissed)
+            raise
 
     def end_at_best(self) -> None:
         """Leaves the machine in the best state that it still has."""

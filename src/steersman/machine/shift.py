@@ -113,7 +113,7 @@ class Shift:
     def begin(self, offset: np.ndarray | None) -> Turn:
         """The job's, once the operator and the beam allow."""
         while True:
-            self._breaks.stand_by(self.job.resume)
+            self._breaks.stand_by(self.ending.resume)
             self._obey()
             with self._breaks.halting():
                 return self.job.begin(offset)
@@ -134,13 +134,19 @@ class Shift:
     def _permit(self, why: str, target: np.ndarray) -> None:
         if self._folder is None:
             raise UsageError("This machine is open for reading only.")
-        heed = (lambda: None) if why == "back" else self._breaks.heed  # no pause leaves a constraint broken
-        heed()
+        if why == "back":  # neither a pause nor a trip may leave a constraint broken
+            self._ask(why, target)
+            self._breaks.disown()
+            return
+        self._breaks.heed()
+        self._ask(why, target)
+        self.pilot.shots.wait_for_beam()
+        self._breaks.heed()
+
+    def _ask(self, why: str, target: np.ndarray) -> None:
         changes = self._description.knobs.changes(self.guard.settings, target)
         if self._confirm and self._confirm(why, changes) is not True:
             raise Stopped("The step was declined.")
-        self.pilot.shots.wait_for_beam()
-        heed()
 
     def _record(self, why: str, values: Mapping[str, float]) -> None:
         if self._folder is None:  # a change by hand, in a run that only reads

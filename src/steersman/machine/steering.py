@@ -32,6 +32,10 @@ class Steering:
         self._losses = description.losses
         self._is_fresh = False  # whether a break has just ended with a measurement
 
+    @property
+    def is_settled(self) -> bool:
+        return False
+
     def reserve(self) -> int:
         return self._reserve(self._pilot.here)
 

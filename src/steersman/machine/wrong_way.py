@@ -28,6 +28,11 @@ class WrongWay:
         self._strikes, self._push = 0, np.zeros(len(description.knobs.names))
         self._steps: list[tuple[Measurement, Measurement]] = []
 
+    @property
+    def is_judging(self) -> bool:
+        """False until its first step, and again once it has found that the machine has changed."""
+        return self._lowest is not None
+
     def begin(self) -> None:
         """The beam is where the agent did not put it."""
         self._lowest, self._strikes, self._steps = None, 0, []

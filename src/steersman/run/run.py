@@ -16,7 +16,7 @@ from steersman.core.learner import Learner, Learnt, Progress
 from steersman.core.optimizer import is_trained
 from steersman.envs import spaces
 from steersman.envs.actions import ActionMap
-from steersman.envs.answers import Starts, Steps, all_finite, non_finite
+from steersman.envs.answers import HALTED, Starts, Steps, all_finite, non_finite
 from steersman.envs.masks import allowed_by
 from steersman.envs.room import Room
 from steersman.envs.source import Source
@@ -150,6 +150,10 @@ class Run:
 
         Those are otherwise read from `info["applied_action"]`, unless the algorithm can learn only from its own.
         """
+        if self._machine and steps.infos[0].get(HALTED):
+            self.fresh = np.ones(self.copies, bool)
+            self.log.abandon()
+            return
         reports, allowed = [self.log.read(info) for info in steps.infos], self._allowed(steps.infos, steps.ended)
         if self._precision:
             self._precision.check(steps.observations[0], steps.rewards[0])

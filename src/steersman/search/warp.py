@@ -6,6 +6,7 @@ import numpy as np
 
 FAINTEST = 0.01  # of the way from a warp's pole to the top: a reading under that is taken to be there
 POLES = (0.6, 0.9)  # below the top, as the readings' span over the distance
+IDLE = 0.03  # a load under this may be all noise, which its logarithm would take for a wall
 CONVEX = -4.0  # likewise above the top
 DECADES = 100  # times the least of a cost: one that has been this much more may be growing exponentially
 
@@ -59,7 +60,8 @@ def warps_for(readings: np.ndarray, expected: np.ndarray, peaked: bool) -> list[
     span = max(top - float(expected.min()), 1e-9 * abs(top), 1e-30)
     anywhere = [Warp(top, 0, 1), *(Warp(top, pole / span, 0) for pole in (*POLES, *[CONVEX] * peaked))]
     if top > 1e-30 and np.quantile(readings, 0.2) > -0.3 * top:  # an intensity, which falls to 0
-        return [*(Warp(top, 1 / top, power) for power in ((0, -0.5, -1) if peaked else (0,))), *anywhere]
+        own = [Warp(top, 1 / top, power) for power in (0, -0.5, -1)] if peaked else [Warp(top, 1 / max(top, IDLE), 0)]
+        return [*own, *anywhere]
     if top < -1e-30 and peaked:  # minus a size, to which errors add in squares
         return [*[Warp(top, 1 / top, 0)] * (span > -DECADES * top), Warp(top, 1 / top, 2), *anywhere]
     return anywhere
