@@ -14,7 +14,7 @@ from steersman.cli.folders import unused_run_folder
 from steersman.cli.terminal import Terminal, noted, show_changes, warn_of_claims
 from steersman.envs.registry import FILE_PRESET
 from steersman.errors import UsageError, import_named
-from steersman.machine import MachineEnv, MachineError, Stopped
+from steersman.machine import MachineEnv, MachineError, Panel, Stopped
 from steersman.machine.generators import Driver
 from steersman.machine.link import described
 from steersman.machine.restoring import NOT_RESTORED
@@ -92,7 +92,7 @@ def tune(
         feedback=feedback,
         controls=terminal.controls,
     )
-    terminal.description, page = env.description, _page(env, port) if panel else contextlib.nullcontext()
+    terminal.description, page = env.description, Panel(env, port or 0) if panel else contextlib.nullcontext()
     if generator:
         tuner: Tuner | Driver = Driver(env, _generator(env, generator, options))
     else:
@@ -123,12 +123,6 @@ def tune(
         raise SystemExit(1)
     if not (feedback or result.reached or (aim and aim.goal is None and result.gain)):
         raise SystemExit(GOAL_MISSED)
-
-
-def _page(env: MachineEnv, port: int | None) -> Any:
-    from steersman.machine.panel import Panel
-
-    return Panel(env, port=port or 0)
 
 
 def _tune(

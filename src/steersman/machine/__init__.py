@@ -6,6 +6,7 @@ from steersman.machine.errors import MachineError, Stopped
 from steersman.machine.generators import optimize
 from steersman.machine.link import Machine, Reading
 from steersman.machine.measuring import Measured, measure
+from steersman.machine.panel import Panel
 from steersman.machine.restoring import restore
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "MachineEnv",
     "MachineError",
     "Measured",
+    "Panel",
     "Reading",
     "Stopped",
     "measure",
