@@ -215,6 +215,20 @@ def test_a_pause_during_a_trip_skips_no_recovery(tmp_path, clock):
     assert times[1] - times[0] >= CHARGE["recovery"]
 
 
+def test_a_pause_that_is_just_coming_does_not_keep_a_write_that_has_done_harm(tmp_path):
+    env = holding(tmp_path, ring := Ring())
+
+    def lose_the_beam():
+        if ring.kicks.any():
+            env.controls.pause()
+        ring.stray[1] = 9 * ring.kicks.any()
+
+    ring.each_call = lose_the_beam
+    with pytest.raises(MachineError, match="abort limit"):
+        steer(env)
+    assert len(ring.writes) == 2 and not ring.kicks.any()
+
+
 def test_the_logs_roll_over_and_the_run_can_still_be_undone(tmp_path):
     steer(holding(tmp_path, ring := Ring(walk=2e-3), 300, feedback={"log_size": 0.01, "logs_kept": 2}))
     logs = Folder(tmp_path / "run").logs("shots.csv")

@@ -109,13 +109,14 @@ class Ending:
 
     def _end_after(self, error: BaseException) -> None:
         """The initial settings of a feedback may be days old, and an operator's are not the guard's to undo."""
-        feedback = self._description.feedback
-        if taken_over := self._controls.handed_over or (feedback and isinstance(error, Interference)):
+        feedback, interfered = self._description.feedback, isinstance(error, Interference)
+        if self._controls.handed_over or (feedback and interfered):
             with contextlib.suppress(MachineError):
                 self._controls.report("stopping", self._breaks.adopt())
         if feedback is None:
             return self._end_at(self._breaks.by_hand, error, BY_HAND)
-        if taken_over or (isinstance(error, Stopped | KeyboardInterrupt | SystemExit) and self._job.is_settled):
+        stopped = isinstance(error, Stopped | KeyboardInterrupt | SystemExit)
+        if interfered or self._breaks.is_unseen or (stopped and self._job.is_settled):
             with contextlib.suppress(MachineError):  # a write may be on its way
                 self._guard.settle()
             return self._end("kept", AS_THEY_ARE, error)

@@ -27,6 +27,7 @@ PATIENCE = 4, 64  # the least and the most futile steps after which a correction
 BRIEF = 12  # shots: a rest that drift ends sooner was not worth having, and doubles the patience
 WIDTH = 0.05  # of the RMS that the last correction has left: the dead band, beyond the noise
 LEAST_GAIN = 0.6  # of a correction, if the orbit is all noise
+SPREAD = 8  # steps
 HARM = 0.25  # of the noise: what the tether may add to the orbit in one step
 STALE = 20  # steps, after which the lowest RMS of a correction may be one of another machine
 NORMAL = 1.4826  # a standard deviation, in median absolute values
@@ -46,6 +47,7 @@ class OrbitFeedback(Steering):
         assert description.feedback
         self._dead_band, self._agent = description.feedback.dead_band, agent
         self._tether = Tether(len(self._knobs.names), len(self._monitors.names))
+        self._owed = np.zeros(len(self._knobs.names))  # for the next step, of what was cut off the last ones
         self._anchor: np.ndarray | None = None  # where the first correction has ended
         self._costs = collections.deque[float](maxlen=SETTLING)  # after the latest steps within the goal
         self._lowest, self._futile, self._patience = np.inf, 0, PATIENCE[0]  # of the correction under way
@@ -112,6 +114,7 @@ class OrbitFeedback(Steering):
             pilot.breaks.hold()
             now = pilot.measure("hold")
         pilot.breaks.work()
+        self._owed[:] = 0
         self._judge_from(now)
         factor = 2 if self._costs and now.number - began < BRIEF and self._dead_band is None else 1 / 2
         self._lowest, self._futile, self._patience = now.cost, 0, int(np.clip(factor * self._patience, *PATIENCE))
@@ -131,13 +134,17 @@ class OrbitFeedback(Steering):
         return True
 
     def _eased(self, move: np.ndarray, noise: float, steady: bool) -> np.ndarray:
-        """Where a move is to lead. A `steady` one is cut to the share of the orbit that is not noise."""
+        """Where a move is to lead. A `steady` one is cut to the share of the orbit that is not noise.
+
+        What is cut off comes in spread over the next steps. So noise cancels there, and a steady drift does not.
+        """
         now, step = self._pilot.evidence.now, self._knobs.step
         if self._anchor is None:
             return now.settings + move
         gain = max(LEAST_GAIN, 1 - noise**2 / (now.cost**2 + 1e-300)) if steady else 1
+        self._owed += ((1 - gain) * move - self._owed) / SPREAD
         pull = self._tether.pull((now.settings - self._anchor) / step, HARM * min(noise, now.cost))
-        return now.settings + gain * move + pull * step
+        return now.settings + gain * move + self._owed + pull * step
 
     def _note(self, before: Measurement, noise: float) -> None:
         now = self._pilot.evidence.now

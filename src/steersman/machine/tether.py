@@ -8,6 +8,7 @@ UNTRIED = 1e-3  # steps: every direction counts as having been moved by so much,
 SLACK = 1.0  # steps from the anchor, within which no knob is worth a pull
 REFIT, USUAL = 20, 10  # moves between two fits, and in the mean that a move is compared with
 CLEAR = 3.0  # times the square that chance would give: an effect that is real
+DOUBT = 0.15  # the weight of a harm that is only possible, since a pull soon shows whether it is real
 STRENGTHS = np.logspace(-12, 0, 97)  # of the pull, against the strongest direction
 
 
@@ -49,7 +50,8 @@ class Tether:
         if self._count % REFIT == 0:
             effect, chance = self._unusual.forms(noise)
             squares, axes = np.linalg.eigh(effect - CLEAR * chance)
-            self._fit = np.linalg.eigh(sum(self._all.forms(noise)) + axes * np.maximum(squares, 0) @ axes.T)
+            effect, doubt = self._all.forms(noise)
+            self._fit = np.linalg.eigh(effect + DOUBT * doubt + axes * np.maximum(squares, 0) @ axes.T)
 
     @one_thread()
     def pull(self, away: np.ndarray, harm: float) -> np.ndarray:
