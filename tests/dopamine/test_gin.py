@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from pathlib import Path
 
 import pytest
 from gin_samples import LABS, SAMPLES, path_of
@@ -263,3 +264,25 @@ def test_a_dry_run_prints_the_settings_and_writes_nothing(resolve, tmp_path, cap
     settings = json.loads(capsys.readouterr().out)
     assert (settings["agent"]["name"], settings["runner"]["num_iterations"]) == ("ppo", 3)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("sample", [name for name in SAMPLES | LABS if name.startswith(("jax/", "atari_100k/"))])
+def test_a_shipped_file_has_the_published_settings_and_no_idle_line(sample, resolve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name, expected = Path(f"{sample.split('/')[1]}.gin"), (SAMPLES | LABS)[sample]
+    if "fourier" in sample or sample == "jax/rainbow_mountaincar":
+        with pytest.raises(UsageError, match=r"not in the current folder.* dqn_cartpole\.gin"):
+            resolve(name)
+    else:
+        assert notices(resolve, name) == []
+        settings = resolve(name)
+        assert {key: settings.get(key) for key in expected} == expected
+
+
+def test_a_file_in_the_current_folder_hides_a_shipped_one_and_may_include_another(resolve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("dqn.gin").write_text("include 'dqn_acrobot.gin'\nJaxDQNAgent.gamma = 0.5")
+    settings = resolve(Path("dqn.gin"))
+    assert (settings["gamma"], settings["environment.name"]) == (0.5, "Acrobot-v1")
+    with pytest.raises(UsageError, match="Cannot read"):
+        resolve(Path("elsewhere/dqn_cartpole.gin"))

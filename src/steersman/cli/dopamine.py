@@ -13,7 +13,7 @@ from steersman.errors import UsageError
 def dopamine(
     base_dir: Annotated[Path, Option("--base_dir", help="The folder for logs and checkpoints.")],
     gin_files: Annotated[
-        list[Path] | None, Option("--gin_files", help="A gin file. Repeat the option for several.")
+        list[Path] | None, Option("--gin_files", help="A gin file, or the name of one that we ship. May be repeated.")
     ] = None,
     gin_bindings: Annotated[
         list[str] | None, Option("--gin_bindings", metavar="X.Y=Z", help="A binding, which wins over the files.")
@@ -27,9 +27,13 @@ def dopamine(
     if not gin_files and not gin_bindings:
         raise UsageError("There is nothing to run. Give a file with --gin_files, or settings with --gin_bindings.")
 
+    from steersman.dopamine.gin_files import find_file
     from steersman.dopamine.loading import load_gin_configs
 
     load_gin_configs(gin_files or (), gin_bindings or ())
+    for path in gin_files or ():
+        if (found := find_file(Path(path))) != Path(path):
+            print(f"{path} is steersman's own: {found}", file=sys.stderr)
 
     from steersman.dopamine.config import Arguments
     from steersman.dopamine.factories import create_either_runner

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from steersman.errors import UsageError, import_extra
 from steersman.files import read_text
 
+SHIPPED = Path(__file__).with_name("configs")
+
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
@@ -53,6 +55,16 @@ class _Delegate:
     configurable_reference, macro = Reference, Macro
 
 
+def find_file(path: Path) -> Path:
+    """A bare name that the current folder lacks is one of the files that we ship."""
+    if path.exists() or len(path.parts) > 1:
+        return path
+    if not (SHIPPED / path).is_file():
+        ours = ", ".join(sorted(found.name for found in SHIPPED.glob("*.gin")))
+        raise UsageError(f"Cannot read {path}: it is not in the current folder. Give its path, or one of: {ours}.")
+    return SHIPPED / path
+
+
 def read_file(path: Path, within: tuple[Path, ...] = ()) -> Iterator[Binding | Import]:
     """`within` holds the files that include this one."""
     return _statements(read_text(path), f"{path}:", (*within, path.resolve()))
@@ -91,8 +103,8 @@ def _statements(text: str, origin: str, within: tuple[Path, ...]) -> Iterator[Bi
 
 
 def _included(name: str, place: str, within: tuple[Path, ...]) -> Path:
-    """As gin does, from the current folder; failing that, from the folders around the file that asks."""
-    candidates = [folder / name for folder in (Path(), *(within[-1].parents if within else ()))]
+    """As gin does, from the current folder; failing that, from the folders around the file that asks, or ours."""
+    candidates = [folder / name for folder in (Path(), *(within[-1].parents if within else ()), SHIPPED)]
     path = next((candidate for candidate in candidates if candidate.is_file()), None)
     if path is None:
         raise UsageError(f"{place}: There is no {name} to include, in the current folder or around this file.")

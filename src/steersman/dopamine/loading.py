@@ -12,7 +12,7 @@ from steersman.dopamine.catalog.entries import REQUIRED
 from steersman.dopamine.catalog.labs import few_steps_agent
 from steersman.dopamine.catalog.parts import CONSTANTS
 from steersman.dopamine.config import Config
-from steersman.dopamine.gin_files import Binding, Import, Macro, Reference, read_binding, read_file
+from steersman.dopamine.gin_files import Binding, Import, Macro, Reference, find_file, read_binding, read_file
 from steersman.errors import UsageError, import_extra, unknown
 from steersman.options import checked
 
@@ -25,7 +25,7 @@ def load_gin_configs(gin_files: Iterable[Path | str] = (), gin_bindings: Iterabl
     for name, given in (("gin_files", gin_files), ("gin_bindings", gin_bindings)):
         if isinstance(given, str | os.PathLike):
             raise UsageError(f"{name} must be a list. Give [{str(given)!r}].")
-    paths = [Path(path) for path in gin_files or ()]
+    paths = [find_file(Path(path)) for path in gin_files or ()]
     statements = [statement for path in paths for statement in read_file(path)]
     statements += [statement for text in gin_bindings or () for statement in read_binding(text)]
     if not any(isinstance(found, Binding) and found.parameter == "agent_name" for found in statements):
