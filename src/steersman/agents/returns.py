@@ -33,6 +33,10 @@ class Returns(Node):
         """Refuses settings that do not fit together."""
 
 
+class WholeNetwork(nn.Module):
+    """As a torso's network, it gives the numbers of each action itself, and no layer follows it."""
+
+
 class QNetwork(nn.Module):
     returns: Returns
     torso: Torso
@@ -51,6 +55,8 @@ class QNetwork(nn.Module):
     @nn.nowrap
     def head(self, features: Array, numbers: int) -> Float[Array, "*batch actions numbers"]:
         """So many `numbers` for each action."""
+        if isinstance(self.torso.network, WholeNetwork):
+            return features.reshape(*features.shape[:-1], self.actions, numbers)
         outputs = self.layer(self.actions * numbers)(features).reshape(*features.shape[:-1], self.actions, numbers)
         if self.dueling:
             state_value = self.layer(numbers)(features)[..., None, :]  # alg: dueling

@@ -37,17 +37,27 @@ class AgentAdapter:
         collector_allowlist: Collection[str] = ("tensorboard",),
     ) -> None:
         self.agent, self.eval_mode = agent, False
-        self._epsilon = checked("epsilon_eval", epsilon_eval, Share | None)
+        self.epsilon_eval = epsilon_eval
+        self.taken: Any = None  # the action that was applied in training, if that may not be the agent's own
         self._frequency = checked("summary_writing_frequency", summary_writing_frequency, Count | None)
         self._allowlist = collector_allowlist
         self._collectors: Any = None
         self._observation: Any = None  # the one last acted on, while a training episode is under way
+        self._chosen: Any = None  # for that observation
         self._stack: np.ndarray | None = None  # of the evaluation episode
         self._evaluated = 0  # steps, which decide the random numbers of evaluation
 
     @property
     def seed(self) -> int:
         return self.agent.run.recipe.seed
+
+    @property
+    def epsilon_eval(self) -> float | None:
+        return self._epsilon
+
+    @epsilon_eval.setter
+    def epsilon_eval(self, chance: float | None) -> None:
+        self._epsilon: float | None = checked("epsilon_eval", chance, Share | None)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -88,7 +98,7 @@ class AgentAdapter:
         self.agent = load(path, **({} if isinstance(network, str) else {"network": network}))
         self._observation, self._evaluated = bundle_dictionary["observation"], bundle_dictionary["evaluated"]
         if self._observation is not None:
-            self.agent.act(self._observation)  # the action that the runner holds, so that `observe` can follow
+            self._chosen = self.agent.act(self._observation)  # as the runner holds it, so that `observe` can follow
         return True
 
     def _act(self, observation: Any) -> Any:
@@ -97,6 +107,7 @@ class AgentAdapter:
             action = self._evaluate(observation)
         else:
             action, self._observation = self.agent.act(observation), observation
+            self._chosen = np.copy(action)
         return int(action) if isinstance(space, Discrete) else action
 
     def _evaluate(self, observation: Any) -> Any:
@@ -115,7 +126,8 @@ class AgentAdapter:
     def _observe(self, reward: float, observation: Any, terminated: bool, truncated: bool) -> None:
         if self.eval_mode:
             return
-        self.agent.observe(reward, observation, terminated, truncated)
+        changed = self.taken is not None and not np.array_equal(self.taken, self._chosen)
+        self.agent.observe(reward, observation, terminated, truncated, action=self.taken if changed else None)
         if self._frequency and self._collectors and self.agent.steps % self._frequency == 0:
             if readings := _readings(self.agent.run.progress):
                 readings |= inner_readings(self.agent.run)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from steersman.dopamine.adapter import AgentAdapter
+from steersman.dopamine.classes.front import Front
 from steersman.dopamine.config import Arguments
 from steersman.dopamine.env_adapter import Environment, innermost
 from steersman.dopamine.phases import Player
@@ -55,7 +56,7 @@ class DataEfficientAtariRunner(Runner):
 
     def _train(self, iteration: int) -> Iterator[tuple[int, float]]:
         # Ours keeps the game under way apart from those of evaluation. Another agent might mix up their frames.
-        spans = isinstance(self.agent, AgentAdapter) or not self._plan["num_eval_episodes"]
+        spans = isinstance(self.agent, AgentAdapter | Front) or not self._plan["num_eval_episodes"]
         steps = self._plan["training_steps"]
         for length, score in self._player.play(steps, self._seed("train", iteration), may_span=spans):
             step, tags = iteration * steps + self._player.steps, {"Length": length, "Return": score}

@@ -62,6 +62,11 @@ class Arguments:
         """`otherwise` if it has no such parameter."""
         return self[parameter] if parameter in self else otherwise  # noqa: SIM401
 
+    def peek(self, parameter: str) -> Any:
+        """Its value. This does not count as reading it."""
+        binding = self.binding(parameter)
+        return self._given.get(parameter, binding.value if binding else self._declared(parameter)[1])
+
     def binding(self, parameter: str) -> Binding | None:
         """The binding that decides `parameter`. This does not count as reading it."""
         return None if parameter in self._given else self._config.bindings.get((self._owner(parameter), parameter))
@@ -103,3 +108,9 @@ class Arguments:
         if parameter not in parameters:
             raise unknown(f"{self.name} parameter", parameter, parameters)
         return parameters[parameter]
+
+
+def bound(key: str) -> Any:
+    """A field of a dataclass whose default is what the gin files give `configurable.parameter` when it is made."""
+    name, parameter = key.split(".")
+    return dataclasses.field(default_factory=lambda: Arguments(name)[parameter])

@@ -11,14 +11,14 @@ from gymnasium.spaces import Box, Discrete
 from steersman.agent import Agent
 from steersman.dopamine.adapter import AgentAdapter, CountingAdapter
 from steersman.dopamine.atari_100k import DataEfficientAtariRunner
+from steersman.dopamine.building import adapter_settings, new_agent
 from steersman.dopamine.catalog.labs import few_steps_agent
 from steersman.dopamine.config import Arguments, Config
 from steersman.dopamine.env_adapter import Environment, innermost
-from steersman.dopamine.environments import older_versions_allowed
 from steersman.dopamine.gin_files import Binding
 from steersman.dopamine.ppo_preprocessing import shared_out
 from steersman.dopamine.runner import ContinuousRunner, ContinuousTrainRunner, Runner, TrainRunner, make_agent
-from steersman.dopamine.translation import traced_back, translate
+from steersman.dopamine.translation import translate
 from steersman.dopamine.translation.agents import KINDS, Kind, kind_of
 from steersman.envs.atari import AtariEnv
 from steersman.envs.source import Source
@@ -97,34 +97,24 @@ def _agent(factory: Arguments, environment: Any, summary_writer: Any) -> Any:
     counts = given.get("log_action_distributions") and isinstance(game, AtariEnv)
     if given.get("log_action_distributions") and given.is_set("log_action_distributions") and not counts:
         raise given.error("log_action_distributions", "Only the actions of an Atari game can be counted.")
-    agent = _translated(name, kind, environment)
-    settings: dict[str, Any] = {"epsilon_eval": None if agent.run.recipe.agent == "ppo" else 0.0}
-    if "epsilon_eval" in given and given.get("exploration_strategy") != "standard":
-        settings["epsilon_eval"] = given["epsilon_eval"]
-    if summary_writer is not None:
-        settings |= {key: given[key] for key in ("summary_writing_frequency", "collector_allowlist")}
+    agent = _translated(name, kind, given, environment)
     adapter_of = functools.partial(CountingAdapter, threshold=game.preprocessing.threshold) if counts else AgentAdapter
-    adapter = adapter_of(agent, **settings)
+    adapter = adapter_of(agent, **adapter_settings(agent, given, reports=summary_writer is not None))
     adapter.eval_mode = given["eval_mode"]
     return adapter
 
 
-def _translated(name: str, kind: Kind, environment: Any) -> Agent:
+def _translated(name: str, kind: Kind, given: Arguments, environment: Any) -> Agent:
     ours = isinstance(environment, Environment)
     preprocessed = ours and environment.ppo and not environment.rewrapped
-    algorithm, options = translate(kind, *_spaces(environment.raw if preprocessed else environment).values())
+    algorithm, options = translate(kind, given, *_spaces(environment.raw if preprocessed else environment).values())
     if preprocessed:
         options, left_to_wrappers = shared_out(environment.raw, algorithm, options)
         environment.preprocess(left_to_wrappers)
     where = _spaces(environment)
     if ours and environment.remade:  # so that a saved agent knows where to be evaluated
         where = {"env": Source.named(**environment.remade, host=True)}
-    seed = Arguments(kind.configurable)["seed"] or 0
-    try:
-        with older_versions_allowed():
-            return Agent(algorithm, seed=seed, preset="default", loop="host", **where, **options)
-    except UsageError as error:
-        raise traced_back(error, name) from None
+    return new_agent(name, given, algorithm, where | options)
 
 
 def _spaces(environment: Any) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Player:
         self._inner = innermost(environment)
         self._whole_episodes, self._cap = whole_episodes, cap or getattr(self._inner, "time_limit", None)
         ending = inspect.signature(agent.end_episode).parameters
-        self._takes_observation = "observation" in ending
+        self._takes_observation = "observation" in ending and getattr(agent, "takes_last_observation", lambda: True)()
         kinds = [found.kind for name, found in ending.items() if name != "observation"]
         self._takes_terminal = STAR in kinds or sum(kind < STAR for kind in kinds) > 1
         self.steps = 0  # of the latest phase

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from steersman.dopamine.classes.logger import write_log
 from steersman.dopamine.config import Arguments
 from steersman.errors import UsageError
 from steersman.hooks.collectors import Collectors, StatisticsInstance, find_collectors
@@ -57,10 +58,7 @@ class Records:
         self._collectors.flush()
         self.log[f"iteration_{iteration}"] = statistics
         if self._prefix and (last or iteration % self._every == 0):
-            (self._base_dir / "logs").mkdir(exist_ok=True)
-            plain_pickle.write(self._base_dir / "logs" / f"{self._prefix}_{iteration}", self.log)
-            for stale in list(self._log_files().values())[: -self._kept]:
-                stale.unlink()
+            write_log(self._base_dir / "logs", self._prefix, iteration, self.log, self._kept)
 
     def write(self, statistics: Sequence[StatisticsInstance], collector_allowlist: Collection[str] = ()) -> None:
         """Takes an agent's own numbers, which count steps. Of the built-in collectors, only TensorBoard keeps those."""

@@ -12,9 +12,11 @@ import numpy as np
 
 from steersman.dopamine.adapter import AgentAdapter
 from steersman.dopamine.base_dir import began_without_frame_limit, check_holds, claimed
+from steersman.dopamine.classes.front import Front
 from steersman.dopamine.config import Arguments, Config
 from steersman.dopamine.env_adapter import Environment, innermost, name_of
 from steersman.dopamine.environments import FACTORIES
+from steersman.dopamine.overrides import refuse_overrides
 from steersman.dopamine.phases import Player
 from steersman.dopamine.records import Records, Statistics
 from steersman.dopamine.resuming import RunnerCheckpoints
@@ -37,11 +39,7 @@ class Runner:
     _configurable, _evaluates = "Runner", True
 
     def __init_subclass__(cls) -> None:
-        if hooks := [name for name in vars(cls) if name.startswith(HOOKS)]:
-            raise UsageError(
-                f"{cls.__name__}.{hooks[0]} would never be called: Dopamine's private methods do not exist here. "
-                "Wrap the agent or the environment, or add a collector."
-            )
+        refuse_overrides(cls, HOOKS, "Wrap the agent or the environment, or add a collector.")
 
     def __init__(
         self,
@@ -75,7 +73,7 @@ class Runner:
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
         """What decides the experiment. A `base_dir` is resumed only with the same, but for `num_iterations`."""
-        inner, ours = innermost(self.environment), isinstance(self.agent, AgentAdapter)
+        inner, ours = innermost(self.environment), isinstance(self.agent, AgentAdapter | Front)
         environment = inner.settings if isinstance(inner, Environment) else {"name": name_of(inner)}
         if inner is not self.environment:
             environment["wrapper"] = type(self.environment).__name__

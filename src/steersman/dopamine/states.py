@@ -50,7 +50,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], where: str) -> Any:
         return ["dict", *pairs]
     named = isinstance(value, tuple) and hasattr(value, "_fields")
     if named or type(value) in COLLECTIONS.values():
-        kind = f"{type(value).__module__}:{type(value).__qualname__}" if named else type(value).__name__
+        kind = path_of(type(value)) if named else type(value).__name__
         if named and _named_tuple(kind) is not type(value):
             raise UsageError(f"{where} is a {kind}, which could not be found again. Define it at the top of a module.")
         return [kind, *(_encode(member, arrays, f"{where}[{index}]") for index, member in enumerate(value))]
@@ -84,10 +84,18 @@ def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     return value
 
 
-def _named_tuple(path: str) -> Any:
-    """Looks only among what is already imported, so that a file can make no code run."""
+def path_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def imported(path: str) -> Any:
+    """The class, or None. Looks only among what is already imported, so that a file can make no code run."""
     module, _, name = path.partition(":")
     found = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, "__dict__", {}).get(part)
-    return found if isinstance(found, type) and issubclass(found, tuple) and hasattr(found, "_fields") else None
+    return found if isinstance(found, type) else None
+
+
+def _named_tuple(path: str) -> Any:
+    return found if (found := imported(path)) and issubclass(found, tuple) and hasattr(found, "_fields") else None

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import re
 import zlib
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, SupportsFloat
 
 import gymnasium
@@ -56,7 +57,7 @@ class AtariEnv(gymnasium.Env, EzPickle):
 
     def __init__(self, name: str, preprocessing: Preprocessing, render_mode: str | None = None) -> None:
         EzPickle.__init__(self, name, preprocessing, render_mode)
-        ale_py, self._cv2 = import_extra("ale_py", "atari"), import_extra("cv2", "atari")
+        ale_py, _ = import_extra("ale_py", "atari"), import_extra("cv2", "atari")
         roms = {_name(rom): rom for rom in ale_py.roms.get_all_rom_ids() if rom not in TWO_PLAYERS_ONLY}
         if name not in roms:
             raise unknown("Atari game", name, roms)
@@ -142,8 +143,13 @@ class AtariEnv(gymnasium.Env, EzPickle):
         return sum(self._hold(action, self.preprocessing.frame_skip) for action in (FIRE, FIRE + 1))
 
     def _image(self) -> np.ndarray:
-        screen, size = np.maximum(self._screens[0], self._screens[-1]), self.preprocessing.screen_size
-        return self._cv2.resize(screen, (size, size), interpolation=self._cv2.INTER_AREA)[..., None]
+        return pooled(self._screens, self.preprocessing.screen_size)
+
+
+def pooled(screens: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """The brighter of the first and the last of the grey `screens` at each pixel, as a square image."""
+    cv2 = import_extra("cv2", "atari")
+    return cv2.resize(np.maximum(screens[0], screens[-1]), (size, size), interpolation=cv2.INTER_AREA)[..., None]
 
 
 class Nudged(gymnasium.Wrapper):

@@ -4,14 +4,18 @@ import math
 import re
 from typing import Any
 
-from gymnasium.spaces import Space
+import numpy as np
+from gymnasium.spaces import Discrete, Space
 
 from steersman.dopamine.config import Arguments, Config, Options
 from steersman.dopamine.gin_files import Reference
 from steersman.dopamine.translation.agents import RENAMED, Kind
+from steersman.dopamine.translation.networks import is_whole
 from steersman.dopamine.translation.optimizers import optimizer
+from steersman.dopamine.translation.whole_networks import whole_network
 from steersman.envs.spaces import is_image
 from steersman.errors import UsageError
+from steersman.networks.torso import CONVOLUTIONAL
 
 # The options beyond RENAMED that an error of ours may name, by the parameter that sets them.
 BEHIND = {
@@ -23,9 +27,8 @@ BEHIND = {
 }
 
 
-def translate(kind: Kind, observations: Any, actions: Space) -> tuple[str, Options]:
+def translate(kind: Kind, agent: Arguments, observations: Any, actions: Any) -> tuple[str, Options]:
     """The name and the options of the agent of ours that does what the bindings ask of Dopamine's."""
-    agent = Arguments(kind.configurable)
     shape = agent["observation_shape"]
     if shape and observations.shape and math.prod(shape) != math.prod(observations.shape):
         raise agent.error(
@@ -36,7 +39,18 @@ def translate(kind: Kind, observations: Any, actions: Space) -> tuple[str, Optio
         agent.settle("observation_dtype", dtype)
     _check_preprocessing(agent, is_image(observations))
     name, options = kind.translate(agent, actions)
+    if is_whole(options["network"]) and isinstance(actions, Discrete):
+        options["network"] = whole_network(agent, observations, int(actions.n), options)
     return name, {"observation_scaling": "none", "scale_rewards": False, **optimizer(agent), **options}
+
+
+def sees_images(kind: Kind, agent: Arguments, actions: Space, shape: tuple[int, ...]) -> bool:
+    """For an agent with no environment to ask. Dopamine's networks decide it, and for the user's own the dtype does."""
+    network, dtype = kind.translate(agent, actions)[1]["network"], agent["observation_dtype"]
+    if isinstance(network, str):
+        return network in CONVOLUTIONAL
+    pixels = "epsilon_fn" in agent if dtype is None else np.dtype(dtype) == np.uint8  # the default of Q-agents alone
+    return pixels and len(shape) in (2, 3) and min(shape[:2]) > 1
 
 
 def traced_back(error: UsageError, agent_name: str) -> UsageError:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import flax.linen as nn
 
@@ -10,6 +11,7 @@ from steersman.dopamine.config import Arguments, Options
 from steersman.dopamine.translation.mixtures import mixture
 
 Network = Callable[[Arguments], Options]  # from the agent's arguments
+TAKE_WHOLE_NETWORKS = ("JaxDQNAgent", "JaxRainbowAgent", "JaxQuantileAgent")
 
 
 def _nature(details: Options, _: Arguments) -> Options:
@@ -107,9 +109,16 @@ SAC_NETWORKS: dict[str, Network] = {
 }
 
 
+def is_whole(network: Any) -> bool:
+    """Whether it is what makes a network, and not yet a module or a name."""
+    return callable(network) and not isinstance(network, nn.Module)
+
+
 def network(agent: Arguments, table: Mapping[str, Network]) -> Options:
     if isinstance(module := agent["network"], nn.Module):
         layers = _dense(agent) if "num_layers" in agent else {"hidden_sizes": ()}
         return {**layers, "network": module}
+    if is_whole(module) and agent.name in TAKE_WHOLE_NETWORKS:
+        return {"hidden_sizes": (), "network": module}
     advice = "Or give a Flax module of your own, as @Yours(), that turns a batch of observations into features."
     return agent.pick("network", table, advice)(agent)

@@ -1,0 +1,1 @@
+"""Dopamine's classes, with its constructor arguments, as fronts to ours."""
