@@ -225,7 +225,7 @@ class Agent:
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
-        """The action for one observation or a batch, and the `state` to pass next time, which holds the frame stack.
+        """The action for one observation or a batch, and the `state` to pass next time: its frame stack or memory.
 
         The signature is Stable-Baselines3's: unless `deterministic`, the action explores as it would in training.
         """

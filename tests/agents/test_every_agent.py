@@ -19,6 +19,7 @@ OWN = {
     "ddpg": {"exploration": 0.6},
     "td3": {"exploration": 0.4, "prioritized": True, "n_step": 2},
     "sac": {"prioritized": True},
+    "pqn": {"anneal_steps": 2000, "epsilon": 0.3},
     "dqn": {"anneal_steps": 2000, "epsilon": 0.3},
     "c51": {"anneal_steps": 2000, "epsilon": 0.3},
     "qr-dqn": {"atoms": 4, "double": True, "prioritized": True, "anneal_steps": 2000, "epsilon": 0.3},

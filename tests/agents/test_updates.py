@@ -308,3 +308,44 @@ def test_policy_gradient(name, discrete):
     after, _ = update(agent, state, KEY, steps, CLOCK)
     assert_descended(actor_loss, state.actor, after.actor)
     assert_descended(lambda p: total(valid * (values + advantage - linear(p, obs)[:, 0]) ** 2 / 2), state[1], after[1])
+
+
+def test_pqn_descends_toward_the_returns_of_q_lambda():
+    agent, state = build("pqn", True, epochs=1, rollout_steps=6, batch_size=6, q_lambda=0.7)
+    obs, action, reward, discount, next_obs, *_ = transitions(True, 6)
+    ended, next_allowed = np.isin(range(6), [1, 3]), np.arange(18).reshape(6, 3) % 4 > 0
+    obs[[1, 3, 5]], weights = next_obs[[0, 2, 4]], unpack(state.online.weights)
+    best_next = np.where(next_allowed, linear(weights, next_obs), -np.inf).max(axis=1)
+    best = np.where(np.arange(6) % 2, np.roll(best_next, 1), linear(weights, obs).max(axis=1))
+    returns = np.zeros(7)
+    for t in reversed(range(6)):
+        ahead = best_next[t] if ended[t] or t == 5 else 0.3 * best_next[t] + 0.7 * returns[t + 1]
+        returns[t] = reward[t] + discount[t] * ahead
+    steps = Trajectory(obs, action, best, reward, discount, next_obs, ended, ended, None, next_allowed)
+    after, _ = update(agent, state, KEY, jax.tree.map(lambda column: column[:, None], steps), CLOCK)
+    assert_descended(lambda p: np.mean((returns[:6] - linear(p, obs)[range(6), action]) ** 2) / 2, state[0], after[0])
+
+
+def test_crossq_normalises_both_halves_together_and_delays_its_actor():
+    (agent, state), batch = build("crossq", False, initial_temperature=0.5, policy_delay=2), transitions(False)
+    state = state._replace(log_temperature=agent.first_temperature())
+    next_action, log_prob = agent.policy(state, batch.next_obs).squashed_sample(jax.random.split(KEY)[0])
+    inputs = np.block([[batch.obs, batch.action], [batch.next_obs, np.array(next_action)]])
+    standard = (inputs - inputs.mean(axis=0)) / np.sqrt(inputs.var(axis=0) + 1e-3)
+
+    def twins(params):
+        each = (jax.tree.map(lambda array, twin=twin: array[twin], params) for twin in range(2))
+        return np.array([linear(p, standard * p["BatchRenorm_0"]["scale"] + p["BatchRenorm_0"]["bias"]) for p in each])
+
+    y = batch.reward + batch.discount * (twins(unpack(state.critic.weights))[:, 5:, 0].min(axis=0) - 0.5 * log_prob)
+    once, _ = update(agent, state, KEY, batch, CLOCK)
+
+    def loss(params):  # a momentum of 0.5 keeps five times as much of the first gradient
+        return 5 * np.mean(batch.weight * ((np.array(y) - twins(params)[:, :5, 0]) ** 2 / 2).sum(axis=0))
+
+    assert_descended(loss, state.critic, once.critic)
+    running = once.critic.statistics["batch_stats"]["BatchRenorm_0"]["mean"]
+    np.testing.assert_allclose(running, [inputs.mean(axis=0) / 100] * 2, atol=1e-6)
+    twice, _ = update(agent, once, KEY, batch, CLOCK)
+    moved = [(after.actor.weights.vector != state.actor.weights.vector).any() for after in (once, twice)]
+    assert moved == [False, True]

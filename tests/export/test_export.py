@@ -85,6 +85,34 @@ def check_formats(agent, folder, formats=("numpy", "onnx", "torch")):
         assert_allclose(actions, expected, rtol=0, atol=1e-5, err_msg=format)
 
 
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        ("ppo", "numpy"),
+        *(pytest.param("pqn", format, marks=pytest.mark.heavy) for format in ("numpy", "onnx", "torch")),
+    ],
+)
+def test_a_memory_passes_from_step_to_step(name, format, tmp_path, request):
+    if format != "numpy":
+        request.getfixturevalue("extras")
+    agent, path = stirred(name, memory="gru", memory_size=5), tmp_path / ("p.onnx" if format == "onnx" else "p.py")
+    write_policy(agent, path, format)
+    policy = sys.modules["onnxruntime"].InferenceSession(path) if format == "onnx" else runpy.run_path(path)["Policy"]()
+    ours, theirs = None, np.zeros((8, 9), np.float32) if format == "onnx" else None
+    for step, batch in enumerate(observations(VECTOR).reshape(5, 8, 4)):
+        starts = np.arange(8) == (step if format == "numpy" else -1)
+        expected, ours = agent.predict(batch, ours, starts, deterministic=True)
+        if format == "onnx":
+            actions, theirs = policy.run(["action", "next_memory"], {"observation": batch, "memory": theirs})
+        elif format == "torch":
+            actions, theirs = (x.detach() for x in policy(sys.modules["torch"].tensor(batch), theirs))
+        else:
+            actions, theirs = policy.predict(batch, theirs, starts)
+        assert_allclose(actions, expected, atol=1e-5)
+        assert_allclose(theirs, ours, atol=1e-5)
+    assert abs(agent.predict(batch, deterministic=True)[1] - ours).max() > 0.01
+
+
 @pytest.fixture
 def extras(require):
     return [require(module) for module in ("onnx", "onnxruntime", "torch")]

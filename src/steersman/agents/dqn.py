@@ -12,7 +12,7 @@ from steersman import losses
 from steersman.agents.balance import Balance, use_of_units
 from steersman.agents.returns import Atoms, QNetwork, Returns, Role, check_support, support
 from steersman.agents.spr import spr_costs
-from steersman.core.algorithm import Algorithm, Choice, among
+from steersman.core.algorithm import Algorithm, Choice, among, epsilon_greedy
 from steersman.core.feed import Batch, Clock, Report, anneal_steps, when
 from steersman.core.optimizer import Loss, Optimizer, Trained
 from steersman.core.scaling import Scaling
@@ -214,9 +214,7 @@ class DQN(Algorithm):
 
     def probabilities(self, state: State, obs: Array, clock: Clock) -> Array:
         """With noisy layers, those of the network without its noise."""
-        epsilon, size = self.chance_of_random(clock), self.actions.size
-        at_random = 1 / size if self.allowed is None else self.allowed / self.allowed.sum()
-        return epsilon * at_random + (1 - epsilon) * jax.nn.one_hot(self.exploit(state, obs), size)
+        return epsilon_greedy(self.exploit(state, obs), self.chance_of_random(clock), self.actions.size, self.allowed)
 
 
 def of_action(prediction: Any, action: Array) -> Any:

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
+from steersman.agents.memory import Past, Remembering
 from steersman.agents.policy_gradient import Actor, Critic, PolicyGradient
 from steersman.core.feed import Clock, Report
 from steersman.core.optimizer import Trained
 from steersman.envs.actions import Actions
+from steersman.errors import UsageError
 from steersman.networks.distributions import Squashed
 from steersman.networks.experts import Experts
 from steersman.networks.shared_encoder import Encoder, Neck
@@ -49,8 +51,8 @@ class Joined(NamedTuple):
         return self.actor
 
 
-class Joinable(PolicyGradient):
-    """Keeps the two apart unless `_joint` is set."""
+class Joinable(PolicyGradient, Remembering):
+    """Keeps the two apart unless `_joint` is set, or they share a memory."""
 
     _joint: Literal["nothing", "optimizer", "encoder", "torso"] = detail("nothing", "what actor and critic share")
     _squash: bool = detail(False, "continuous actions are tanh of the Gaussian's samples")
@@ -58,12 +60,24 @@ class Joinable(PolicyGradient):
 
     @property
     def both(self) -> Any:
-        return None if self._joint == "nothing" else Both(self.torso, self.actions, self._joint, self.initial_spread)
+        if self._joint == "nothing" and not self.remembers:
+            return None
+        return Both(self.heads, self.actions, "optimizer" if self.remembers else self._joint, self.initial_spread)
+
+    def check(self, copies: int) -> None:
+        super().check(copies)
+        if self.both is not None and self.critic_speed != 1:
+            raise UsageError("critic_speed has no effect where actor and critic share weights. Leave it out.")
 
     def init(self, key: PRNGKeyArray, obs: Array) -> Any:
         if self.both is None:
             return super().init(key, obs)
-        return Joined(self.optimizer.init(self.both.init(key, obs)), jnp.zeros(3, jnp.float32))
+        return Joined(
+            self.optimizer.init(self.first_params(self.both, key, obs)), jnp.zeros(3, jnp.float32)
+        )  # alg: init
+
+    def perceive(self, state: Any, obs: Array, memory: Any) -> Array:
+        return self.recall(state.actor.params, obs, memory)
 
     def pi(self, params: Any, obs: Array, allowed: Array | None = None) -> Any:
         policy = super().pi(params, obs) if self.both is None else self.both.apply(params, obs)[0]
@@ -77,7 +91,14 @@ class Joinable(PolicyGradient):
         return super().v(params, obs) if self.both is None else self.both.apply(params, obs)[1]
 
     def descend_at(
-        self, obs: Array, allowed: Array | None, of_policy: Cost, of_values: Cost, state: Any, clock: Clock
+        self,
+        obs: Array,
+        past: Past | None,
+        allowed: Array | None,
+        of_policy: Cost,
+        of_values: Cost,
+        state: Any,
+        clock: Clock,
     ) -> tuple[Any, Report]:
         """One step down the costs of the policy and of the values at `obs`."""
         if self.both is None:
@@ -89,10 +110,10 @@ class Joinable(PolicyGradient):
             )
 
         def loss(params: Any) -> tuple[Scalar, tuple[Array, dict]]:
-            policy, values = self.both.apply(params, obs)
+            policy, values = self.both.apply(params, self.relive(params, obs, past))
             actor_cost, metrics = of_policy(self._shaped(policy, allowed))
             readings = jnp.array([actor_cost, of_values(values), metrics["entropy"]])
             return readings[0] + self._value_weight * readings[1], (readings, metrics)
 
-        trained, total, (readings, metrics) = self.optimizer.descend(loss, state.actor, clock)
+        trained, total, (readings, metrics) = self.optimizer.descend(loss, state.actor, clock)  # alg: descend
         return Joined(trained, readings), Report(total).plus(actor_loss=readings[0], critic_loss=readings[1], **metrics)

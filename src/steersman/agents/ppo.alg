@@ -43,7 +43,7 @@ Draw the weights $\theta$ of the policy, and those of the critic, at random  @ p
     + The paper does not say what the critic's target is. This one mixes rewards and guesses as $\hat{A}$ does.
     for $K$ epochs:  @ ppo.epochs
     * `fori_loop` and `scan` are compiled `for` loops, whose bodies are the functions `epoch` and `minibatch`.
-      for each minibatch of $M$ steps, in a new random order:  @ ppo.minibatch ppo.shuffle
+      for each minibatch of $M$ steps, in a new random order:  @ ppo.minibatch memory.shuffle
         Standardise $\hat{A}$ within the minibatch  @ ppo.standard
         + The size of the policy's step then does not depend on the size of the advantages.
         $\rho \gets \pi(a \mid s; \theta) / \pi_{\text{old}}(a \mid s)$  @ ppo.ratio

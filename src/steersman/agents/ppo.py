@@ -9,14 +9,13 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman.agents.epsilon_greedy import EpsilonGreedy
 from steersman.agents.joint import Joinable
+from steersman.agents.memory import Past, flattened
 from steersman.agents.policy_gradient import State, explained_variance, standardized
 from steersman.core.algorithm import Choice
 from steersman.core.feed import Clock, Report, Trajectory, when
 from steersman.core.optimizer import Optimizer
-from steersman.errors import UsageError
 from steersman.losses import clipped_surrogate, generalized_advantages, squared
 from steersman.options import Count, NonNegative, Positive, Share, detail, option
-from steersman.replay import samplers
 from steersman.replay.rollouts import Rollout
 
 METRICS = ("entropy", "approx_kl", "clip_fraction", "actor_loss", "critic_loss")  # means over the last epoch
@@ -29,6 +28,7 @@ class Samples(NamedTuple):
     advantage: Array
     target: Array
     allowed: Array | None = None
+    past: Past | None = None
 
 
 class Pass(NamedTuple):
@@ -50,7 +50,6 @@ class PPO(Joinable):
     needs: Rollout = Rollout(rollout_steps=2048)
     optimizer: Optimizer = Optimizer(learning_rate=3e-4, adam_epsilon=1e-5, max_grad_norm=0.5)
     epochs: Count = option(10, "passes over each rollout", traced=True)
-    batch_size: Count = option(64, "steps in each minibatch", changeable=True)
     gae_lambda: Share = option(0.95, "λ: 1 gives n-step returns, 0 one-step errors")
     clip_range: Positive = option(0.2, "ε: how far a ratio of probabilities may move from 1 with any gain")
     entropy_weight: NonNegative = option(0.0, "the reward for keeping the policy random")
@@ -64,19 +63,12 @@ class PPO(Joinable):
     def idle_options(self) -> tuple[str, ...]:
         return super().idle_options + ("epsilon_greedy",) * bool(self.actions.counts)
 
-    def check(self, copies: int) -> None:
-        if self.batch_size < 2 or (self.needs.rollout_steps * copies) % self.batch_size:
-            raise UsageError(
-                f"batch_size={self.batch_size} must be at least 2 and divide the {self.needs.rollout_steps * copies} "
-                "steps of a rollout (rollout_steps × num_envs). Change one of them."
-            )
-
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: Any, clock: Clock) -> Choice:
         policy = self.pi(state.actor.params, obs, self.allowed)  # alg: act
         action = policy.sample(key)  # alg: act
         action = self.random_actions.mix(key, action, self.actions, clock)
         log_prob = self.random_actions.log_prob(policy.log_prob(action), action, self.actions, clock)  # alg: old
-        return Choice(action, extras=log_prob)  # alg: old
+        return self.chosen(action, log_prob, obs, carry)  # alg: old
 
     def probabilities(self, state: State, obs: Array, clock: Clock) -> Array:
         of_policy = self.pi(state.actor.params, obs, self.allowed).log_probs
@@ -85,11 +77,11 @@ class PPO(Joinable):
     def update(self, state: State, key: PRNGKeyArray, batch: Trajectory, clock: Clock) -> tuple[State, Report]:
         if self._reward_limit:
             batch = batch._replace(reward=jnp.clip(batch.reward, -self._reward_limit, self._reward_limit))
-        td_errors, values = self.td_errors(state.critic.params, batch)  # alg: advantages
+        steps, past = self.as_seen(state.critic.params, batch)
+        td_errors, values = self.td_errors(state.critic.params, steps)  # alg: advantages
         advantages = generalized_advantages(td_errors, batch.discount, batch.ended, self.gae_lambda)  # alg: advantages
         targets = values + advantages  # alg: target
-        samples = Samples(batch.obs, batch.action, batch.extras, advantages, targets, batch.allowed)
-        samples = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), samples)
+        samples = flattened(Samples(batch.obs, batch.action, steps.extras, advantages, targets, batch.allowed, past))
 
         def minibatch(done: Pass, order: Array) -> Pass:
             chosen = jax.tree.map(lambda column: column[order[done.steps]], samples)  # alg: minibatch
@@ -99,8 +91,7 @@ class PPO(Joinable):
             return Pass(state, done.steps + 1, done.sums + added, far)
 
         def epoch(index: Scalar, last: Pass) -> Pass:
-            order = samplers.shuffled(jax.random.fold_in(key, index), advantages.size)  # alg: shuffle
-            order = order.reshape(-1, self.batch_size)  # alg: minibatch
+            order = self.minibatches(jax.random.fold_in(key, index), *advantages.shape)  # alg: minibatch
             step = functools.partial(minibatch, order=order)
             return jax.lax.while_loop(lambda done: (done.steps < len(order)) & ~done.far, step, Pass.begun(last.state))
 
@@ -134,4 +125,5 @@ class PPO(Joinable):
                 costs = jnp.maximum(costs, squared(samples.target - near))
             return costs.mean()  # alg: critic
 
-        return self.descend_at(samples.obs, samples.allowed, actor_loss, critic_loss, state, clock)  # alg: descend
+        inputs = samples.obs, samples.past, samples.allowed
+        return self.descend_at(*inputs, actor_loss, critic_loss, state, clock)  # alg: descend

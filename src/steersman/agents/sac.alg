@@ -22,7 +22,7 @@ so it explores by itself and needs no added noise. Like [TD3](td3.html), it beli
 The right $\alpha$ depends on the task and changes as it is learnt, so it is learnt too: it rises when the policy is
 less random than a target, and falls when it is more.
 ---
-Draw the weights of two critics $Q_1$, $Q_2$ and the actor $\pi$ at random  @ sac.init
+Draw the weights of two critics $Q_1$, $Q_2$ and the actor $\pi$ at random  @ sac.init sac.init-temperature
 + $\alpha$ starts at 0.01, not at the usual 1, because our rewards are scaled so that a whole return is about 1. As in [DDPG](ddpg.html), the last layers start with tiny weights, so the first values are near 0.
 $\bar{Q}_i \gets Q_i$  @ sac.init-targets
 > include memory
@@ -50,6 +50,6 @@ $\bar{Q}_i \gets Q_i$  @ sac.init-targets
       > include adam
     Step the actor down $\operatorname{mean}(\alpha \ln \pi(a \mid s) - \min_i Q_i(s, a))$, for new $a \sim \pi$  @ sac.actor
     * `self.seen` gives $s$ as it is, unless `share_encoder` is set. Then the actor sees an image through the critics' convolutions, and cannot change them.
-    Step $\ln \alpha$ down $(H - \bar{H}) \ln \alpha$  @ sac.temperature
+    Step $\ln \alpha$ down $(H - \bar{H}) \ln \alpha$  @ sac.tune sac.temperature
     ! The paper steps $\alpha$ down $(H - \bar{H}) \alpha$. The logarithm moves in the same direction and keeps $\alpha$ positive.
     $\bar{Q}_i \gets \tau Q_i + (1 - \tau) \bar{Q}_i$, weight by weight  @ sac.track

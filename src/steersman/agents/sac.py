@@ -88,8 +88,10 @@ class SAC(Algorithm):
         actor_key, critic_key = jax.random.split(key)
         critic = self.optimizer.init(self.first_critics(critic_key, obs))  # alg: init
         actor = self.optimizer.init(self.actor.init(actor_key, self.seen(critic.params, obs)))  # alg: init
-        log_temperature = self.optimizer.init(jnp.log(jnp.float32(self.initial_temperature)))  # alg: init
-        return State(actor, critic, log_temperature, critic_target=critic.weights)  # alg: init-targets
+        return State(actor, critic, self.first_temperature(), critic_target=critic.weights)  # alg: init-targets
+
+    def first_temperature(self) -> Trained:
+        return self.optimizer.init(jnp.log(jnp.float32(self.initial_temperature)))  # alg: init-temperature
 
     def first_critics(self, key: PRNGKeyArray, obs: Array) -> Any:
         action, choices = None if self.actions.discrete else jnp.zeros(self.actions.size), self.actions.choices
@@ -163,17 +165,18 @@ class SAC(Algorithm):
             return jnp.mean(alpha * log_prob - q), -log_prob.mean()  # alg: actor
 
         actor, actor_cost, entropy = self.optimizer.descend(actor_loss, state.actor, clock)  # alg: actor
-
-        def temperature_loss(log_alpha: Scalar) -> tuple[Scalar, None]:
-            return log_alpha * (entropy - self.wanted_entropy(batch.allowed)), None  # alg: temperature
-
-        undecayed = self.optimizer.replace(weight_decay=0.0)
-        tuned, _, _ = undecayed.descend(temperature_loss, state.log_temperature, clock)  # alg: temperature
+        tuned = self.tuned(state.log_temperature, entropy, batch, clock)  # alg: tune
         tau = 1.0 * (clock.steps % self._copy_period < self.needs.update_every) if self._copy_period else self.tau
         target = optax.incremental_update(critic.weights, state.critic_target, tau)  # alg: track
         report = Report(critic_cost + actor_cost, jnp.abs(errors).mean(axis=0))
         report = report.plus(q=y - errors, td_error=jnp.abs(errors), temperature=alpha, entropy=entropy)
         return State(actor, critic, tuned, target), report.plus(actor_loss=actor_cost, critic_loss=critic_cost)
+
+    def tuned(self, log_temperature: Trained, entropy: Scalar, batch: Batch, clock: Clock) -> Trained:
+        def loss(log_alpha: Scalar) -> tuple[Scalar, None]:
+            return log_alpha * (entropy - self.wanted_entropy(batch.allowed)), None  # alg: temperature
+
+        return self.optimizer.replace(weight_decay=0.0).descend(loss, log_temperature, clock)[0]  # alg: temperature
 
     @property
     def has_readings(self) -> bool:

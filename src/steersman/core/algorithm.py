@@ -34,6 +34,7 @@ class Algorithm(Node):
 
     handles: ClassVar[tuple[str, ...]] = ("continuous", "discrete")
     joins_action: ClassVar[bool] = False  # whether a network takes the action in, before its hidden layers
+    keeps_statistics: ClassVar[bool] = False  # whether its updates renew `Trained.statistics`
 
     actions: Actions = struct.field(pytree_node=False, default=Actions(discrete=False, size=1))
     needs: Feed = Feed()
@@ -58,6 +59,19 @@ class Algorithm(Node):
 
     def first_carry(self) -> Any:
         """The carry with which each episode starts."""
+        return None
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the carry is a memory, a vector that starts as zeros and that playing needs too."""
+        return False
+
+    def perceive(self, state: Any, obs: Array, memory: Any) -> Array:
+        """What `act`, `exploit` and the methods that answer questions take as their `obs`."""
+        return obs
+
+    def memorize(self, seen: Array, action: Array) -> Any:
+        """The memory after an `action` was taken on what `perceive` gave."""
         return None
 
     def act(self, state: Any, key: PRNGKeyArray, obs: Array, carry: Any, clock: Clock) -> Choice:
@@ -101,6 +115,13 @@ def uniform(key: PRNGKeyArray, actions: Actions, batch: tuple[int, ...] = ()) ->
     if actions.discrete:
         return (jax.random.uniform(key, batch) * actions.size).astype(jnp.int32)
     return jax.random.uniform(key, (*batch, actions.size), minval=-1, maxval=1)
+
+
+def epsilon_greedy(best: Array, epsilon: Array | float, size: int, allowed: Array | None) -> Array:
+    """The chance of each action."""
+    return epsilon * (1 / size if allowed is None else allowed / allowed.sum()) + (1 - epsilon) * jax.nn.one_hot(
+        best, size
+    )
 
 
 def among(allowed: Array | None, values: Array) -> Array:

@@ -77,6 +77,7 @@ class Trajectory(NamedTuple):
     ended: Array
     valid: Array  # false in the rows that pad an episode
     allowed: Array | None = None
+    next_allowed: Array | None = None
 
 
 class Report(NamedTuple):

@@ -171,13 +171,18 @@ class Learner(struct.PyTreeNode):
         jax.eval_shape(teach, progress.store, progress.policy, progress.clock)
         return names
 
-    def ask(self, method: str, policy: Learnt, stacks: Array, allowed: Array | None, *rows: Any, **same: Any) -> Any:
-        """The algorithm's `method` for each observation, under its mask and with its row of the other arguments."""
+    def perceive(self, policy: Learnt, stacks: Array, memory: Any) -> Array:
+        return jax.vmap(functools.partial(self.algorithm.perceive, policy.state))(
+            self.view(policy.scalers, stacks), memory
+        )
+
+    def ask(self, method: str, policy: Learnt, seen: Array, allowed: Array | None, *rows: Any, **same: Any) -> Any:
+        """The algorithm's `method` for each row that was perceived, under its mask and with its other arguments."""
 
         def one(obs: Array, allowed: Array | None, *row: Any) -> Any:
             return getattr(self.algorithm.replace(allowed=allowed), method)(policy.state, obs, *row, *same.values())
 
-        return jax.vmap(one)(self.view(policy.scalers, stacks), allowed, *rows)
+        return jax.vmap(one)(seen, allowed, *rows)
 
     def explore(
         self, policy: Learnt, key: PRNGKeyArray, stacks: Array, carry: Any, clock: Clock, allowed: Array | None = None
@@ -186,11 +191,21 @@ class Learner(struct.PyTreeNode):
             return self.algorithm.replace(allowed=allowed).act(policy.state, key, obs, carry, clock)
 
         keys = jax.random.split(key, len(stacks)) if len(stacks) > 1 else key[None]
-        choice = jax.vmap(act)(keys, self.view(policy.scalers, stacks), carry, allowed)
+        choice = jax.vmap(act)(keys, self.perceive(policy, stacks, carry), carry, allowed)
         return choice._replace(action=policy.scalers.taken(choice.action))
 
     def exploit(self, policy: Learnt, stacks: Array, allowed: Array | None = None) -> Array:
-        return permitted(policy.scalers.taken(self.ask("exploit", policy, stacks, allowed)), allowed)
+        """The best actions, as if each episode had just begun."""
+        return self.play(policy, stacks, self.first_memory(len(stacks)), allowed)[0]
+
+    def play(self, policy: Learnt, stacks: Array, memory: Any, allowed: Array | None = None) -> tuple[Array, Any]:
+        """The best actions, and the memory after them."""
+        seen = self.perceive(policy, stacks, memory)
+        actions = permitted(policy.scalers.taken(self.ask("exploit", policy, seen, allowed)), allowed)
+        return actions, jax.vmap(self.algorithm.memorize)(seen, actions)
+
+    def first_memory(self, copies: int) -> Any:
+        return jax.vmap(self.algorithm.first_carry, axis_size=copies)() if self.algorithm.remembers else None
 
     def first_stack(self, frames: Array) -> Array:
         return push(jnp.zeros((len(frames), self.algorithm.needs.frame_stack, *frames.shape[1:]), frames.dtype), frames)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 
 from steersman.core.feed import Clock, anneal_steps
 from steersman.errors import UsageError, import_named
+from steersman.networks.normalization import STATISTICS
 from steersman.networks.weights import Weights
 from steersman.nodes import Node
 from steersman.options import Count, NonNegative, Positive, Share, Whole, detail, option
@@ -30,10 +31,23 @@ class Trained(NamedTuple):
     moments: Any
     gradient_norm: Scalar  # of the last step, before clipping
     last_loss: Scalar | None = None
+    statistics: Any = None  # that the network keeps. No gradient moves them: an update puts in the new ones.
 
     @property
     def params(self) -> Any:
-        return self.weights.params
+        """All that the network's `apply` needs."""
+        return self.weights.params | self.statistics if self.statistics else self.weights.params
+
+    def holding(self, params: Any) -> "Trained":
+        """The inverse of `params`."""
+        weights, statistics = _apart(params)
+        return self._replace(weights=Weights.pack(weights), statistics=statistics)
+
+
+def _apart(params: Any) -> tuple[Any, Any]:
+    if not isinstance(params, dict) or STATISTICS not in params:
+        return params, None
+    return {name: part for name, part in params.items() if name != STATISTICS}, {STATISTICS: params[STATISTICS]}
 
 
 def is_trained(node: Any) -> bool:
@@ -114,14 +128,17 @@ class Optimizer(Node):
             ) from None
 
     def init(self, params: Any) -> Trained:
+        params, statistics = _apart(params)
         weights = Weights.pack(params)
         moments = self.own.init(params) if self.own else self.rule.init(weights.arrays)
-        return Trained(weights, moments, jnp.float32(0), jnp.float32(0) if self._keep_loss else None)
+        return Trained(weights, moments, jnp.float32(0), jnp.float32(0) if self._keep_loss else None, statistics)
 
     def descend(self, loss: Loss, trained: Trained, clock: Clock, speed: float = 1) -> tuple[Trained, Scalar, Any]:
         """One step down `loss(params) -> (value, details)`. Returns the new weights, and the old value and details."""
         weights, moments = trained.weights, trained.moments
-        with_slope = jax.value_and_grad(lambda w: loss(w.params), has_aux=True)  # alg: gradient
+        with_slope = jax.value_and_grad(
+            lambda w: loss(trained._replace(weights=w).params), has_aux=True
+        )  # alg: gradient
         (old_loss, details), slope = with_slope(weights)  # alg: gradient
         norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(slope)))  # alg: clip
         old_loss = jnp.where(jnp.isinf(norm), norm, old_loss)  # or the gradient would be clipped to nothing, unnoticed
@@ -129,14 +146,16 @@ class Optimizer(Node):
         too_long = (self.max_grad_norm > 0) & (excess > 1)  # alg: clip
         gradient = optax.tree.scale(jnp.where(too_long, 1 / excess, 1), slope)  # alg: clip
         if own := self.own:
-            known = {"value": old_loss, "grad": gradient.params, "value_fn": lambda params: loss(params)[0]}
+            known = {"value": old_loss, "grad": gradient.params}
+            known["value_fn"] = lambda params: loss(trained._replace(weights=Weights.pack(params)).params)[0]
             change, moments = own.update(gradient.params, moments, weights.params, **known)
             weights = weights.moved(-speed, Weights.pack(change).arrays)
         else:
             direction, moments = self.rule.update(gradient.arrays, moments)  # alg: adam
             direction = optax.tree.add_scale(direction, self.weight_decay, weights.arrays)
             weights = weights.moved(speed * self.step_size(trained, clock), direction)  # alg: adam
-        return Trained(weights, moments, norm, old_loss if self._keep_loss else None), old_loss, details
+        last_loss = old_loss if self._keep_loss else None
+        return Trained(weights, moments, norm, last_loss, trained.statistics), old_loss, details
 
     def metrics(self, state: Any, clock: Clock) -> dict[str, Any]:
         """Of the last step of all the networks in an algorithm's `state`. The step size is that of the next."""

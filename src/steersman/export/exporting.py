@@ -34,18 +34,22 @@ def write(run: Run, path: Path, format: str, machine: Mapping[str, Any] | None =
         import_extra(module, format)
     interface, state = interface_of(run, machine), run.progress.policy.state
     quadratic = format == "torch" and isinstance(run.learner.algorithm, NAF)
-    inputs, (act, parabolas) = _trial_inputs(run, interface), _functions(run)
-    graph = trace(parabolas if quadratic else act, state, inputs[0])
-    expected = np.asarray(jax.jit(jax.vmap(act, (None, 0)))(state, inputs))
+    inputs, (act, parabolas) = [_trial_inputs(run, interface)], _functions(run)
+    if size := interface.get("memory"):
+        inputs.append(np.random.default_rng(1).uniform(-1, 1, (TRIALS, size)).astype(np.float32))
+    graph = trace(parabolas if quadratic else act, state, *(rows[0] for rows in inputs))
+    expected, memory = jax.device_get(jax.jit(jax.vmap(act, (None, *[0] * len(inputs))))(state, *inputs))
     if not np.isfinite(expected).all():
         raise NonFiniteError("The policy's action is NaN or infinite: the agent has diverged.")
     if format == "onnx":
         content = onnx_model.model(graph, interface)
-        actions = onnx_model.run(content, inputs)
+        outputs = onnx_model.run(content, *inputs)
     else:
         content = sources.source(format, graph, interface, quadratic).encode()
-        actions = _run_source(format, content, inputs)
-    difference = _difference(run.action_map, actions, expected)
+        outputs = _run_source(format, content, *inputs)
+    difference = _difference(run.action_map, outputs[0], expected)
+    if memory is not None and np.sum((drift := abs(outputs[1] - memory).max(axis=1)) > TOLERANCE) > 1:  # as with ties
+        raise _unlike(drift.max())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
@@ -55,8 +59,8 @@ def write(run: Run, path: Path, format: str, machine: Mapping[str, Any] | None =
     return difference
 
 
-def _functions(run: Run) -> tuple[Callable[[Any, jax.Array], jax.Array], Callable[[Any, jax.Array], jax.Array]]:
-    """Of the algorithm's state and one input: the action, and what `QNetwork` needs of its body."""
+def _functions(run: Run) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Of the algorithm's state and one input: the action with any memory, and what `QNetwork` needs of its body."""
     learner, policy, space = run.learner, run.progress.policy, run.recipe.observation_space
     algorithm = learner.algorithm
 
@@ -66,12 +70,14 @@ def _functions(run: Run) -> tuple[Callable[[Any, jax.Array], jax.Array], Callabl
             return spaces.to_frame(space, x.reshape(*batch, *space.shape), jnp, batch)
         return x.reshape(*batch, -1)
 
-    def act(state: Any, x: jax.Array) -> jax.Array:
+    def act(state: Any, x: jax.Array, memory: Any = None) -> tuple[jax.Array, Any]:
         actions, allowed = run.action_map, None
         if run.policy.learnt_with_masks:
             x, allowed = x[: -actions.mask_size], actions.allowed(x[None, -actions.mask_size :] > 0)
-        rows = learner.exploit(policy._replace(state=state), stacks(x), allowed)
-        return (actions.flat if isinstance(actions.space, Dict | Tuple) else actions)(rows, jnp)[0]
+        memories = jax.tree.map(lambda one: one[None], memory)
+        rows, memories = learner.play(policy._replace(state=state), stacks(x), memories, allowed)
+        action = (actions.flat if isinstance(actions.space, Dict | Tuple) else actions)(rows, jnp)
+        return jax.tree.map(lambda batch: batch[0], (action, memories))
 
     def parabolas(state: Any, x: jax.Array) -> jax.Array:
         assert isinstance(algorithm, NAF)
@@ -101,12 +107,12 @@ def _trial_inputs(run: Run, interface: Mapping[str, Any]) -> np.ndarray:
     return inputs.reshape(TRIALS, *interface["input_shape"]).astype(interface["input_dtype"])
 
 
-def _run_source(library: str, content: bytes, inputs: np.ndarray) -> np.ndarray:
+def _run_source(library: str, content: bytes, *inputs: np.ndarray) -> list[np.ndarray]:
     names: dict[str, Any] = {"__name__": "policy"}
     exec(compile(content, "policy.py", "exec", dont_inherit=True), names)
     if library == "numpy":
-        return names["network"](inputs.astype(np.float32))
-    return names["Policy"]()(names["torch"].tensor(inputs)).detach().numpy()
+        return jax.tree.leaves(names["network"](*(rows.astype(np.float32) for rows in inputs)))
+    return [rows.detach().numpy() for rows in jax.tree.leaves(names["Policy"]()(*map(names["torch"].tensor, inputs)))]
 
 
 def _difference(form: ActionMap, actions: np.ndarray, expected: np.ndarray) -> float:
@@ -117,8 +123,12 @@ def _difference(form: ActionMap, actions: np.ndarray, expected: np.ndarray) -> f
     share = float(unlike[:, form.whole].mean()) if form.whole.any() else 0.0
     difference = max(share, float((errors / np.where(reach > 0, reach, 1))[:, ~form.whole].max(initial=0)))
     if unlike[:, ~form.whole].any() or share > 1 / TRIALS:  # rounding may break a near tie the other way
-        raise UsageError(
-            f"The translated policy differs from the agent by {difference:.2g}, so it was not written. "
-            "Its network may be too sensitive to rounding. Try another format."
-        )
+        raise _unlike(difference)
     return difference
+
+
+def _unlike(difference: float) -> UsageError:
+    return UsageError(
+        f"The translated policy differs from the agent by {difference:.2g}, so it was not written. "
+        "Its network may be too sensitive to rounding. Try another format."
+    )

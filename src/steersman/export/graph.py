@@ -41,8 +41,11 @@ class Step(NamedTuple):
 
 
 class Graph:
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.input = self.output = Value("x0", shape, "float32")
+    """From the observation to the action. A memory is a second input and a second output."""
+
+    def __init__(self, *shapes: tuple[int, ...]) -> None:
+        self.inputs = [Value(name, shape, "float32") for name, shape in zip(("x0", "m0"), shapes, strict=False)]
+        self.outputs: list[Value] = []
         self.steps: list[Step] = []
         self.constants: dict[str, np.ndarray] = {}
         self.learned: set[str] = set()
@@ -71,14 +74,14 @@ class Graph:
             return self.reshape(value, shape)
         return self.add("transpose", [value], shape, value.dtype, axes=(0, *(int(axis) + 1 for axis in order)))
 
-    def end(self, output: Value) -> None:
-        """Drops all that `output` does not need."""
-        needed, kept = {output.name}, []
+    def end(self, outputs: list[Value]) -> None:
+        """Drops all that the `outputs` do not need."""
+        needed, kept = {output.name for output in outputs}, []
         for step in reversed(self.steps):
             if step.output.name in needed:
                 needed.update(step.inputs)
                 kept.append(step)
-        self.output, self.steps = output, kept[::-1]
+        self.outputs, self.steps = outputs, kept[::-1]
         self.constants = {name: array for name, array in self.constants.items() if name in needed}
         self.learned &= needed
 

@@ -34,6 +34,8 @@ def interface_of(run: Run, machine: Mapping[str, Any] | None) -> dict[str, Any]:
         "devices": devices,
         **masks,
     }
+    if (memory := run.policy.blank(1).memory) is not None:
+        interface["memory"] = memory.size
     return json.loads(json.dumps(interface, allow_nan=False))
 
 

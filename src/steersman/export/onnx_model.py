@@ -1,4 +1,4 @@
-"""A graph as an ONNX model, with the input `observation` and the output `action`."""
+"""A graph as an ONNX model, with the input `observation` and the output `action`, and any memory."""
 
 import json
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from steersman.errors import import_extra
 from steersman.export.graph import Graph, Step
 
 OPSET, IR_VERSION = 18, 8
+INPUTS, OUTPUTS = ("observation", "memory"), ("action", "next_memory")
 NAMES = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal"}  # or capitalised
 
 
@@ -20,21 +21,22 @@ def model(graph: Graph, interface: Mapping[str, Any]) -> bytes:
     def kind(dtype: str) -> int:
         return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
-    nodes = [helper.make_node("Cast", ["observation"], [graph.input.name], to=kind(graph.input.dtype))]
+    nodes, given, gives = [], [], []
+    for label, dtype, value in zip(INPUTS, (interface["input_dtype"], "float32"), graph.inputs, strict=False):
+        nodes.append(helper.make_node("Cast", [label], [value.name], to=kind(value.dtype)))
+        given.append(helper.make_tensor_value_info(label, kind(dtype), ["batch", *value.shape]))
     for step in graph.steps:
         name, inputs, attributes = _node(step, kind(step.output.dtype))
         if not isinstance(inputs[-1], str):  # a shape or axes, which ONNX takes as an input
             constants[label := f"{step.output.name}_sizes"] = np.array(inputs[-1], np.int64)
             inputs[-1] = label
         nodes.append(helper.make_node(name, inputs, [step.output.name], **attributes))
-    nodes.append(helper.make_node("Identity", [graph.output.name], ["action"]))
-    observation = helper.make_tensor_value_info(
-        "observation", kind(interface["input_dtype"]), ["batch", *graph.input.shape]
-    )
-    action = helper.make_tensor_value_info("action", kind(graph.output.dtype), ["batch", *graph.output.shape])
+    for label, value in zip(OUTPUTS, graph.outputs, strict=False):
+        nodes.append(helper.make_node("Identity", [value.name], [label]))
+        gives.append(helper.make_tensor_value_info(label, kind(value.dtype), ["batch", *value.shape]))
     weights = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
     made = helper.make_model(
-        helper.make_graph(nodes, "policy", [observation], [action], weights),
+        helper.make_graph(nodes, "policy", given, gives, weights),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="steersman",
@@ -44,9 +46,9 @@ def model(graph: Graph, interface: Mapping[str, Any]) -> bytes:
     return made.SerializeToString()
 
 
-def run(content: bytes, observations: np.ndarray) -> np.ndarray:
+def run(content: bytes, *inputs: np.ndarray) -> list[np.ndarray]:
     session = import_extra("onnxruntime", "onnx").InferenceSession(content, providers=["CPUExecutionProvider"])
-    return session.run(["action"], {"observation": observations})[0]
+    return session.run(None, dict(zip(INPUTS, inputs, strict=False)))
 
 
 def _node(step: Step, kind: int) -> tuple[str, list[Any], dict[str, Any]]:

@@ -68,7 +68,9 @@ def source(library: str, graph: Graph, interface: Mapping[str, Any], quadratic: 
         interface=pprint.pformat(dict(interface), width=116, compact=True, sort_dicts=False),
         lines=lines,
         convolves=any(step.operation in ("convolve", "pool") for step in graph.steps),
-        output=graph.output.name,
+        inputs=", ".join(value.name for value in graph.inputs),
+        outputs=", ".join(value.name for value in graph.outputs),
+        remembers="memory" in interface,
         weights=base64.encodebytes(packed.getvalue()).decode(),
         q_network=quadratic and "class " + (files / "torch_naf.py").read_text("utf-8").partition("\nclass ")[2],
     )

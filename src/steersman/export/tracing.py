@@ -54,13 +54,14 @@ REWRITES: dict[str, Callable[..., Any]] = {
 }
 
 
-def trace(function: Callable[[Any, jax.Array], jax.Array], weights: Any, example: np.ndarray) -> Graph:
-    """The graph of `function(weights, example)`."""
-    graph, closed = Graph(example.shape), jax.make_jaxpr(function)(weights, example)
-    (output,) = _run(graph, closed, [*(Known(leaf, learned=True) for leaf in jax.tree.leaves(weights)), graph.input])
-    if isinstance(output, Known):
+def trace(function: Callable[..., Any], weights: Any, *examples: np.ndarray) -> Graph:
+    """The graph of `function(weights, *examples)`."""
+    graph, closed = Graph(*map(np.shape, examples)), jax.make_jaxpr(function)(weights, *examples)
+    learned = [Known(leaf, learned=True) for leaf in jax.tree.leaves(weights)]
+    outputs: list[Any] = _run(graph, closed, [*learned, *graph.inputs])
+    if isinstance(outputs[0], Known):
         raise UsageError("This agent's action does not depend on the observation, so it has no policy to export.")
-    graph.end(output)
+    graph.end(outputs)
     return graph
 
 

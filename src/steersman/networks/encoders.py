@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from steersman.errors import UsageError
 from steersman.networks.convolution import convolve
 from steersman.networks.layers import XAVIER
+from steersman.networks.normalization import Activation
 
 Conv = functools.partial(nn.Conv, conv_general_dilated=convolve)
 FeatureMap = Float[Array, "batch height width channels"]
@@ -23,6 +24,7 @@ class NatureCNN(nn.Module):
     kernel_init: nn.initializers.Initializer = XAVIER
     padding: str = "SAME"
     width: int = 1
+    activation: Activation = nn.relu
 
     @nn.compact
     def __call__(self, x: Array) -> FeatureMap:
@@ -32,26 +34,30 @@ class NatureCNN(nn.Module):
                 f"or more, but these are {x.shape[1]} × {x.shape[2]}. Enlarge them, or choose another network."
             )
         for channels, size, stride in ((32 * self.width, 8, 4), (64 * self.width, 4, 2), (64 * self.width, 3, 1)):
-            x = nn.relu(Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
+            x = self.activation(Conv(channels, (size, size), stride, self.padding, kernel_init=self.kernel_init)(x))
         return x
 
 
 class GridCNN(nn.Module):
     """The one convolution of MinAtar (Young and Tian 2019), for boards and small images."""
 
+    activation: Activation = nn.relu
+
     @nn.compact
     def __call__(self, x: Array) -> FeatureMap:
         padding = "VALID" if min(x.shape[1:3]) >= 5 else "SAME"
-        return nn.relu(Conv(16, (3, 3), padding=padding, kernel_init=XAVIER)(x))
+        return self.activation(Conv(16, (3, 3), padding=padding, kernel_init=XAVIER)(x))
 
 
 class SacCNN(nn.Module):
     """The convolutions of SAC-AE (Yarats et al. 2021), padded as in Dopamine."""
 
+    activation: Activation = nn.relu
+
     @nn.compact
     def __call__(self, x: Array) -> FeatureMap:
         for stride in (2, 1, 1, 1):
-            x = nn.relu(Conv(32, (3, 3), stride, kernel_init=nn.initializers.orthogonal())(x))
+            x = self.activation(Conv(32, (3, 3), stride, kernel_init=nn.initializers.orthogonal())(x))
         return x
 
 
@@ -59,6 +65,7 @@ class ImpalaCNN(nn.Module):
     """The residual network of Espeholt et al. 2018."""
 
     width: int = 1
+    activation: Activation = nn.relu  # the last one
 
     @nn.compact
     def __call__(self, x: Array) -> FeatureMap:
@@ -68,7 +75,7 @@ class ImpalaCNN(nn.Module):
             for _ in range(2):
                 inner = Conv(channels, (3, 3))(nn.relu(x))
                 x += Conv(channels, (3, 3))(nn.relu(inner))
-        return nn.relu(x)
+        return self.activation(x)
 
 
 def fourier_basis(x: Float[Array, "batch inputs"], order: int) -> Float[Array, "batch features"]:

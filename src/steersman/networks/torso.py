@@ -13,6 +13,7 @@ from steersman.errors import UsageError
 from steersman.networks.encoders import GridCNN, ImpalaCNN, NatureCNN, SacCNN, fourier_basis
 from steersman.networks.experts import Experts, Mixture
 from steersman.networks.layers import ACTIVATIONS, INITIALIZERS, MLP, XAVIER, Layer, dense
+from steersman.networks.normalization import BatchRenorm, Norm, call_own, normalized
 from steersman.nodes import Node
 from steersman.options import NONZERO, Count, detail, option
 
@@ -33,6 +34,7 @@ class Torso(Node):
     )
     fourier_order: Count = option(3, "the highest frequency", only_if={"network": "fourier"})
     experts: Experts = Experts()
+    norm: Norm = struct.field(pytree_node=False, default="none", kw_only=True)  # an algorithm's choice, not a user's
     obs_axes: int = struct.field(pytree_node=False, default=1)
     pictures: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False, default=())  # at the start of each frame
     frames: int = struct.field(pytree_node=False, default=1)  # in a vector that holds pictures
@@ -79,7 +81,9 @@ class Torso(Node):
 
     def hidden(self, x: Array, layer: Layer, shape: tuple[int, ...] = (-1,)) -> Array:
         """`x` is flat. `shape` is that of the feature map that it was, from which a mixture cuts its tokens."""
-        sizes, activation = self.hidden_sizes, ACTIVATIONS[self.activation]
+        sizes, activation = self.hidden_sizes, normalized(self.norm, ACTIVATIONS[self.activation])
+        if self.norm == "batch":
+            x = BatchRenorm()(x)
         if self.experts.mixture == "none" or not sizes:
             return self._extra(MLP(sizes, activation, layer)(x))
         rows = MLP(sizes[:-1], activation, layer)(x.reshape(-1, x.shape[-1]))
@@ -123,15 +127,16 @@ class Torso(Node):
         if self.pictures:
             return self._in_parts(x.reshape(len(x), self.frames, -1))
         if isinstance(self.network, nn.Module):
-            return self.network.copy()(x)
+            return call_own(self.network.copy(), x)
+        activation = normalized("layer" if self.norm == "layer" else "none", nn.relu)
         if self.network == "grid":
-            return GridCNN()(x)
+            return GridCNN(activation)(x)
         if self.network == "nature":
-            return NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding, self._width)(x)
+            return NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding, self._width, activation)(x)
         if self.network == "impala":
-            return ImpalaCNN(self._width)(x)
+            return ImpalaCNN(self._width, activation)(x)
         if self.network == "sac-ae":
-            return SacCNN()(x)
+            return SacCNN(activation)(x)
         return fourier_basis(x, self.fourier_order) if self.network == "fourier" else x
 
     def _in_parts(self, frames: Array) -> Array:
@@ -151,7 +156,7 @@ class Torso(Node):
                 "with iqn, jumps or a critic that takes the action. Leave big_experts out."
             )
         mixture = Mixture(self.experts, self.hidden_sizes[-1], ACTIVATIONS[self.activation], layer, encoder)
-        return self._extra(mixture(x))
+        return self._extra(normalized(self.norm, lambda x: x)(mixture(x)))
 
     def _extra(self, x: Array) -> Array:
         return nn.relu(self.dense(self.experts._extra_layer)(x)) if self.experts._extra_layer else x

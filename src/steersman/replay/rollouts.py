@@ -38,7 +38,8 @@ class Rollout(Feed):
         return Tape(steps, jnp.minimum(lengths, self.rollout_steps))
 
     def with_masks(self, store: Tape, choices: int) -> Tape:
-        return store._replace(steps=store.steps._replace(allowed=jnp.ones((*store.steps.ended.shape, choices), bool)))
+        before, after = (jnp.ones((*store.steps.ended.shape, choices), bool) for _ in range(2))
+        return store._replace(steps=store.steps._replace(allowed=before, next_allowed=after))
 
     def restart(self, store: Tape, frame: Array, fresh: Array) -> Tape:
         last = jnp.where(fresh & (store.lengths > 0), store.lengths - 1, self.rollout_steps)
@@ -59,8 +60,8 @@ class Rollout(Feed):
     def _row(self, step: Step) -> Trajectory:
         discount = jnp.where(step.terminated, jnp.float32(0), self.gamma)  # alg: discount
         valid = jnp.ones_like(step.ended)
-        before = step.obs, step.action, step.extras
-        return Trajectory(*before, step.reward, discount, step.next_obs, step.ended, valid, step.allowed)
+        before, masks = (step.obs, step.action, step.extras), (step.allowed, step.next_allowed)
+        return Trajectory(*before, step.reward, discount, step.next_obs, step.ended, valid, *masks)
 
 
 class LastStep(Rollout):

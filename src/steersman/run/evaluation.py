@@ -152,22 +152,23 @@ def _play_all(
 ) -> tuple[Any, jax.Array, jax.Array]:
     """What each episode reports at its last step, and the sums over its steps; and its first and last frame."""
 
-    def reported(episodes: Any, stacks: jax.Array) -> tuple:
+    def reported(episodes: Any, stacks: jax.Array, memory: Any) -> tuple:
         actions = ActionMap(task.action_space, learner.algorithm.handles)
-        rows = learner.exploit(learnt, stacks, allowed_in(task, episodes, actions) if masked else None)
+        rows, memory = learner.play(learnt, stacks, memory, allowed_in(task, episodes, actions) if masked else None)
         advanced, outcome = advance_all(task, episodes, actions(rows, jnp))
-        return advanced, outcome, {**outcome.info, "length": advanced.length, "return": outcome.reward}
+        return advanced, outcome, memory, {**outcome.info, "length": advanced.length, "return": outcome.reward}
 
     def step(play: tuple) -> tuple:
-        going, episodes, stacks, (_, sums) = play
-        advanced, outcome, row = reported(episodes, stacks)
-        after = advanced, push(stacks, outcome.observation), (row, jax.tree.map(jnp.add, sums, row))
+        going, episodes, stacks, memory, (_, sums) = play
+        advanced, outcome, memory, row = reported(episodes, stacks, memory)
+        after = advanced, push(stacks, outcome.observation), memory, (row, jax.tree.map(jnp.add, sums, row))
         return going & ~outcome.terminated & ~outcome.truncated, *select(going, after, play[1:])
 
     episodes, first = begin_all(task, seeds)
-    row = jax.tree.map(jnp.zeros_like, jax.eval_shape(reported, episodes, stacks := learner.first_stack(first))[2])
-    start = jnp.ones(len(seeds), bool), episodes, stacks, (row, {name: jnp.zeros(len(seeds)) for name in row})
-    _, _, stacks, columns = jax.lax.while_loop(lambda play: play[0].any(), step, start)
+    stacks, memory = learner.first_stack(first), learner.first_memory(len(seeds))
+    row = jax.tree.map(jnp.zeros_like, jax.eval_shape(reported, episodes, stacks, memory)[3])
+    start = jnp.ones(len(seeds), bool), episodes, stacks, memory, (row, {name: jnp.zeros(len(seeds)) for name in row})
+    _, _, stacks, _, columns = jax.lax.while_loop(lambda play: play[0].any(), step, start)
     return columns, first, stacks[:, -1]
 
 

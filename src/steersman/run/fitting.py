@@ -11,7 +11,8 @@ from steersman.envs.actions import MOST_COMBINATIONS, ActionMap
 from steersman.envs.pictures import Layout
 from steersman.envs.spaces import blank_frame, is_image
 from steersman.errors import UsageError
-from steersman.networks.torso import CONVOLUTIONAL
+from steersman.networks.normalization import STATISTICS
+from steersman.networks.torso import CONVOLUTIONAL, Torso
 from steersman.replay.replay import Replay
 from steersman.run.settings import defaults
 
@@ -39,9 +40,8 @@ def fit(agent: str, algorithm: Algorithm, observation_space: Space, action_space
         image, frame.size * stack
     )
     if isinstance(torso.network, nn.Module):
-        _check_module(
-            torso.network, (1, *frame.shape[:2], frame[0, 0].size * stack) if image else (1, frame.size * stack)
-        )
+        shape = (1, *frame.shape[:2], frame[0, 0].size * stack) if image else (1, frame.size * stack)
+        _check_module(torso, shape, agent, algorithm.keeps_statistics)
     scaling = algorithm.scaling.replace(layout=layout).fit(observation_space)
     if torso.network == "fourier":  # whose waves span ±1
         scaling = scaling.replace(maybe_binary=())
@@ -49,14 +49,26 @@ def fit(agent: str, algorithm: Algorithm, observation_space: Space, action_space
     return algorithm.replace(actions=actions, needs=needs, scaling=scaling, torso=torso)
 
 
-def _check_module(module: nn.Module, shape: tuple[int, ...]) -> None:
+class _Encoder(nn.Module):
+    torso: Torso
+
+    @nn.compact
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        return self.torso.encode(obs)
+
+
+def _check_module(torso: Torso, shape: tuple[int, ...], agent: str, keeps_statistics: bool) -> None:
+    module = _Encoder(torso)
     try:
         variables = jax.eval_shape(module.init, jax.random.key(0), jax.ShapeDtypeStruct(shape, "float32"))
         jax.eval_shape(module.apply, variables, jax.ShapeDtypeStruct(shape, "float32"))
     except (flax.errors.FlaxError, TypeError, ValueError) as error:
         raise UsageError(
             f"Your network fails on a batch of shape {shape}: {error}. It must take that one argument, "
-            "and have no state or randomness of its own."
+            "with `train` if it has batch statistics, and have no randomness of its own."
         ) from error
-    if others := set(variables) - {"params"}:
-        raise UsageError(f"Your network keeps {', '.join(others)}, but may have weights only. Try LayerNorm.")
+    if others := set(variables) - {"params", *[STATISTICS] * keeps_statistics}:
+        raise UsageError(
+            f"Your network keeps {', '.join(others)}, which {agent} does not renew. "
+            f"Try LayerNorm, or crossq, which renews {STATISTICS}."
+        )

@@ -1,4 +1,6 @@
-"""The compiled questions that a `Policy` answers, each about a batch of frame stacks."""
+"""The compiled questions that a `Policy` answers, each about a batch of frame stacks and their memories."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,7 @@ from steersman.run.compiling import compiled
 
 IMPLICIT_LEVELS = 128  # evenly spaced ones, at which IQN is asked for its distribution
 
-exploit = compiled(Learner.exploit)
+play = compiled(Learner.play)
 
 
 @compiled
@@ -29,45 +31,51 @@ def exploit_within(learner: Learner, learnt: Learnt, stacks: Array, rooms: Room)
 
 @compiled
 def explore(
-    learner: Learner, learnt: Learnt, stacks: Array, allowed: Array | None, clock: Clock, count: Array
-) -> Array:
-    carry, key = jax.vmap(learner.algorithm.first_carry, axis_size=len(stacks))(), learner.key(PREDICT, count)
-    return permitted(learner.explore(learnt, key, stacks, carry, clock, allowed).action, allowed, key)
+    learner: Learner, learnt: Learnt, stacks: Array, memory: Any, allowed: Array | None, clock: Clock, count: Array
+) -> tuple[Array, Any]:
+    first, key = jax.vmap(learner.algorithm.first_carry, axis_size=len(stacks))(), learner.key(PREDICT, count)
+    choice = learner.explore(learnt, key, stacks, first if memory is None else memory, clock, allowed)
+    return permitted(choice.action, allowed, key), None if memory is None else choice.carry
 
 
 @compiled
-def value(learner: Learner, learnt: Learnt, stacks: Array, allowed: Array | None) -> Array:
-    return learner.ask("value", learnt, stacks, allowed) * learner.algorithm.scaling.reward_unit(learnt.scalers)
-
-
-@compiled
-def q_value(learner: Learner, learnt: Learnt, stacks: Array, actions: Array) -> Array:
-    scaled = learner.ask("q_value", learnt, stacks, None, learnt.scalers.meant(actions))
+def value(learner: Learner, learnt: Learnt, stacks: Array, memory: Any, allowed: Array | None) -> Array:
+    scaled = learner.ask("value", learnt, learner.perceive(learnt, stacks, memory), allowed)
     return scaled * learner.algorithm.scaling.reward_unit(learnt.scalers)
 
 
 @compiled
-def all_q_values(learner: Learner, learnt: Learnt, stacks: Array) -> Array:
+def q_value(learner: Learner, learnt: Learnt, stacks: Array, memory: Any, actions: Array) -> Array:
+    scaled = learner.ask(
+        "q_value", learnt, learner.perceive(learnt, stacks, memory), None, learnt.scalers.meant(actions)
+    )
+    return scaled * learner.algorithm.scaling.reward_unit(learnt.scalers)
+
+
+@compiled
+def all_q_values(learner: Learner, learnt: Learnt, stacks: Array, memory: Any) -> Array:
     def of_action(action: Array) -> Array:
-        return q_value.__wrapped__(learner, learnt, stacks, jnp.full(len(stacks), action))
+        return q_value.__wrapped__(learner, learnt, stacks, memory, jnp.full(len(stacks), action))
 
     return jax.vmap(of_action, out_axes=1)(jnp.arange(learner.algorithm.actions.size))
 
 
 @compiled
-def probabilities(learner: Learner, learnt: Learnt, stacks: Array, allowed: Array | None, clock: Clock) -> Array:
-    return learner.ask("probabilities", learnt, stacks, allowed, clock=clock)
+def probabilities(
+    learner: Learner, learnt: Learnt, stacks: Array, memory: Any, allowed: Array | None, clock: Clock
+) -> Array:
+    return learner.ask("probabilities", learnt, learner.perceive(learnt, stacks, memory), allowed, clock=clock)
 
 
 @compiled
-def distribution(learner: Learner, learnt: Learnt, stacks: Array) -> Array:
+def distribution(learner: Learner, learnt: Learnt, stacks: Array, memory: Any) -> Array:
     """The returns that each action may bring, and their chances: shaped (batch, actions, outcomes, 2)."""
     dqn = learner.algorithm
     if not isinstance(dqn, DQN) or not isinstance(dqn.returns, Categorical | Quantiles | ImplicitQuantiles):
         raise UsageError("This agent learns no distribution of returns. Use one such as c51, rainbow, qr-dqn or iqn.")
     if isinstance(dqn.returns, ImplicitQuantiles):
         dqn = dqn.replace(returns=dqn.returns.replace(policy_samples=IMPLICIT_LEVELS))
-    predicted = dqn.predict(learnt.state.online.params, learner.view(learnt.scalers, stacks), "choose", None)
+    predicted = dqn.predict(learnt.state.online.params, learner.perceive(learnt, stacks, memory), "choose", None)
     if isinstance(dqn.returns, Categorical):
         returns, chances = dqn.returns.z, jax.nn.softmax(predicted)
     else:

@@ -87,6 +87,8 @@ def starting_values(agent: str, preset: str, observation_space: Space, options: 
         values["network"] = "grid" if max(max(shape[:2]) for shape in shapes) <= SMALL_SIDE else "nature"
     values |= settings_of_preset(agent, preset)
     values |= soft_period(agent, options)
+    if options.get("memory") == "gru":
+        values["frame_stack"] = 1
     network = options.get("network", "mlp")
     if isinstance(network, type):
         raise UsageError(f"network must be a module, not its class. Give {network.__name__}().")

@@ -40,7 +40,7 @@ def set_weights(run: Run, weights: Mapping[str, Any]) -> None:
 
     def packed(old: Any, new: Any) -> Any:
         if is_trained(old):
-            return old._replace(weights=Weights.pack(new))
+            return old.holding(new)
         return Weights.pack(new) if isinstance(old, Weights) else new
 
     changed = jax.tree.map_with_path(lambda path, leaf: jnp.array(given.get(_name(path), leaf)), _unpacked(run))

@@ -30,7 +30,7 @@ class Moment:
     episode: int  # from 0
     step: int  # in the episode; 0 is its start
     observation: Any
-    state: np.ndarray | None  # the frames before, which `Agent.q_value` and its kin take as `state`
+    state: np.ndarray | None  # the frames before or the memory, which `Agent.q_value` and its kin take as `state`
     action: np.ndarray | None  # None at the end of an episode
     reward: float  # of the step that led here
     total: float  # of the episode's rewards so far
@@ -77,7 +77,7 @@ def shoot(agent: Agent, env: gymnasium.Env, seed: int, episodes: int | None, ste
         observation, info = copy.deepcopy((seen.observations[0], dict(seen.infos[0])))  # its arrays may be reused
         action = None if playing.fresh[0] else playing.actions()[0]
         moments.append(Moment(len(moments), episode, step, observation, memory, action, reward, total, info))
-        memory = playing.stacks.copy() if playing.stacks.shape[1] > 1 else None
+        memory = playing.state
         if moments[-1].index - episode == steps or (action is None and episode + 1 == episodes):
             break
         if step == LONGEST_EPISODE and not steps:

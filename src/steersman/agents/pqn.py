@@ -1,0 +1,114 @@
+"""The parallelised Q-network (Gallici et al. 2025): Q(λ) on fresh rollouts, with no replay and no target network."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, Scalar
+
+from steersman.agents.memory import Remembering, flattened
+from steersman.core.algorithm import Choice, among, epsilon_greedy
+from steersman.core.feed import Clock, Report, Trajectory, anneal_steps
+from steersman.core.optimizer import Optimizer, Trained
+from steersman.losses import generalized_advantages, squared
+from steersman.networks.torso import Torso
+from steersman.options import Count, Share, option
+from steersman.replay.rollouts import Rollout
+
+
+class QNetwork(nn.Module):
+    torso: Torso
+    actions: int
+
+    @nn.compact
+    def __call__(self, obs: Array) -> Array:
+        return self.torso.output(self.actions, nn.initializers.normal(0.01))(self.torso(obs, self.torso.dense))
+
+
+class State(NamedTuple):
+    online: Trained
+
+
+class PQN(Remembering):
+    """Q-learning that is kept stable by normalising each layer, and by targets that look several steps ahead."""
+
+    handles = ("discrete",)
+
+    needs: Rollout = Rollout(rollout_steps=1024)
+    torso: Torso = Torso(hidden_sizes=(128, 128), norm="layer")
+    optimizer: Optimizer = Optimizer(learning_rate=1e-3, adam_epsilon=3e-3)  # so that steps shrink as errors do
+    batch_size: int = 128
+    epochs: Count = option(4, "passes over each rollout", traced=True)
+    q_lambda: Share = option(0.9, "λ: 1 gives the returns of the exploring policy, 0 one-step Q-learning")
+    epsilon: Share = option(0.05, "the chance of a random action, once it has fallen from 1")
+    epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls")
+    anneal_steps: Count = anneal_steps()
+
+    @property
+    def network(self) -> QNetwork:
+        return QNetwork(self.heads, self.actions.size)
+
+    def init(self, key: PRNGKeyArray, obs: Array) -> State:
+        return State(self.optimizer.init(self.first_params(self.network, key, obs)))  # alg: init
+
+    def q(self, params: Any, obs: Array) -> Any:
+        """The value of each action."""
+        return self.network.apply(params, obs)
+
+    def perceive(self, state: State, obs: Array, memory: Any) -> Array:
+        return self.recall(state.online.params, obs, memory)
+
+    def chance_of_random(self, clock: Clock) -> Scalar:
+        return clock.line(1, self.epsilon, jnp.maximum(self.epsilon_fraction * self.anneal_steps, 1))  # alg: epsilon
+
+    def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: Any, clock: Clock) -> Choice:
+        q = among(self.allowed, self.q(state.online.params, obs))  # alg: explore
+        lots = jax.random.uniform(key, (1 + self.actions.size,))  # alg: explore
+        action = jnp.where(
+            lots[0] < self.chance_of_random(clock), among(self.allowed, lots[1:]), q
+        ).argmax()  # alg: explore
+        return self.chosen(action, q.max(), obs, carry)  # alg: note
+
+    def update(self, state: State, key: PRNGKeyArray, batch: Trajectory, clock: Clock) -> tuple[State, Report]:
+        steps, past = self.as_seen(state.online.params, batch)
+        best, best_next = (
+            steps.extras,
+            among(steps.next_allowed, self.q(state.online.params, steps.next_obs)).max(-1),
+        )  # alg: error
+        td_errors = steps.reward + steps.discount * best_next - best  # alg: error
+        targets = best + generalized_advantages(td_errors, steps.discount, steps.ended, self.q_lambda)  # alg: target
+        samples = flattened((batch.obs, past, batch.action, targets))
+
+        def minibatch(online: Trained, places: Array) -> tuple[Trained, Array]:
+            obs, past, action, target = jax.tree.map(lambda column: column[places], samples)  # alg: minibatch
+
+            def loss(params: Any) -> tuple[Scalar, Array]:
+                q = self.q(params, self.relive(params, obs, past))  # alg: loss
+                taken = jnp.sum(q * jax.nn.one_hot(action, self.actions.size), axis=-1)  # alg: loss
+                return squared(target - taken).mean(), taken  # alg: loss
+
+            online, cost, taken = self.optimizer.descend(loss, online, clock)  # alg: descend
+            return online, jnp.array([cost, taken.mean(), jnp.abs(target - taken).mean()])
+
+        def epoch(index: Scalar, last: tuple[Trained, Array]) -> tuple[Trained, Array]:
+            order = self.minibatches(jax.random.fold_in(key, index), *targets.shape)  # alg: minibatch
+            online, numbers = jax.lax.scan(minibatch, last[0], order)  # alg: minibatch
+            return online, numbers.mean(axis=0)
+
+        online, (cost, q, td_error) = jax.lax.fori_loop(
+            0, self.epochs, epoch, (state.online, jnp.zeros(3))
+        )  # alg: epochs
+        return State(online), Report(cost).plus(q=q, td_error=td_error, epsilon=self.chance_of_random(clock))
+
+    def exploit(self, state: State, obs: Array) -> Array:
+        return among(self.allowed, self.q(state.online.params, obs)).argmax()
+
+    def value(self, state: State, obs: Array) -> Scalar:
+        return among(self.allowed, self.q(state.online.params, obs)).max()
+
+    def q_value(self, state: State, obs: Array, action: Array) -> Scalar:
+        return self.q(state.online.params, obs)[action]
+
+    def probabilities(self, state: State, obs: Array, clock: Clock) -> Array:
+        return epsilon_greedy(self.exploit(state, obs), self.chance_of_random(clock), self.actions.size, self.allowed)
