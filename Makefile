@@ -50,7 +50,7 @@ $(BIN)/pip:
 .venv/installed-core: EXTRAS :=
 .venv/installed-dev: EXTRAS := [dev,dopamine,study]
 .venv/installed-bench: EXTRAS := [atari,dopamine]
-.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,badger,bench,box2d,browser,dask,dmc,elegant,epics,matlab,mujoco,onnx,panel,pva,pyat,pysc,references,slurm,tango,torch,trackers,video,xopt,xsuite]
+.venv/installed-heavy: EXTRAS := [dev,dopamine,study,atari,badger,bench,box2d,browser,dask,dmc,elegant,epics,matlab,minatar,mujoco,onnx,panel,pva,pyat,pysc,references,slurm,tango,torch,trackers,video,xopt,xsuite]
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".$(EXTRAS)"
 	touch $@

@@ -10,7 +10,7 @@ from typer import Argument
 
 from steersman.agents.registry import AGENTS, add_installed_agents, find_agent
 from steersman.cli.display import show_table
-from steersman.envs import atari, dmc
+from steersman.envs import atari, dmc, minatar
 from steersman.envs.registry import TASKS, default_task, is_task
 from steersman.errors import unknown
 from steersman.files import read_toml
@@ -25,7 +25,7 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
     if name is None:
         show_table("Agents", ((name, entry.summary) for name, entry in AGENTS.items()))
         show_table(
-            "Tasks (or a Twiss file or matrix such as line.tfs, a Gymnasium id, ALE/Pong-v5, dmc/cheetah-run)",
+            "Tasks (or a file such as line.tfs, a Gymnasium id, ALE/Pong-v5, MinAtar/Asterix-v0, dmc/cheetah-run)",
             ((name, entry.summary) for name, entry in TASKS.items()),
         )
         show_table("Presets", ((name, preset["summary"]) for name, preset in presets.items()))
@@ -38,6 +38,8 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
     elif atari.is_atari(name) or dmc.is_control(name):
         preprocessing = atari.Preprocessing() if atari.is_atari(name) else dmc.Preprocessing()
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", preprocessing, {})
+    elif minatar.is_minatar(name):
+        _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", minatar.Rules(), {})
     elif is_task(name):
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", default_task(name), {})
     elif name in presets and name not in all_studies():

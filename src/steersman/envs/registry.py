@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 
+from steersman.envs import minatar
 from steersman.errors import unknown
 
 if TYPE_CHECKING:
@@ -68,13 +69,15 @@ def names_file(name: str) -> bool:
 
 
 def is_task(name: str) -> bool:
-    return name in TASKS or names_file(name)
+    return name in TASKS or names_file(name) or minatar.has_port(name)
 
 
 def default_task(name: str) -> "Task":
     """The task with its default options. It is not built, so no data has been loaded."""
     if names_file(name):
         return pkgutil.resolve_name("steersman.beam.file_task:FileSteering")(path=name)
+    if minatar.has_port(name):
+        return pkgutil.resolve_name("steersman.envs.minatar_port:PortedGame")(name=name)
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     return pkgutil.resolve_name(TASKS[name].source)
@@ -83,7 +86,7 @@ def default_task(name: str) -> "Task":
 def make(name: Any, /, **options: Any) -> gymnasium.Env:
     """A Gymnasium environment, such as `make("awake", plane="y")`.
 
-    `name` is a built-in task, a beamline's file or lattice, an Atari game or a task of DeepMind Control.
+    `name` is a built-in task, a beamline's file or lattice, a game of Atari or MinAtar, or a task of DeepMind Control.
     """
     from steersman.envs.atari import is_atari, make_game
     from steersman.envs.dmc import is_control, make_control
@@ -95,6 +98,8 @@ def make(name: Any, /, **options: Any) -> gymnasium.Env:
         return make_game(name, **options)
     if is_control(name):
         return make_control(name, **options)
+    if minatar.is_minatar(name) and not minatar.has_port(name):
+        return minatar.make_original(name, **options)
 
     from steersman.envs.task_env import TaskEnv
     from steersman.options import configure

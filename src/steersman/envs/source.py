@@ -15,6 +15,8 @@ from gymnasium.vector import VectorEnv
 
 from steersman.envs.atari import AtariEnv, is_atari
 from steersman.envs.dmc import ControlEnv, is_control
+from steersman.envs.minatar import MinAtarEnv, is_minatar, make_original
+from steersman.envs.ports import ported
 from steersman.envs.registry import FILE_PRESET, TASKS, default_task, is_task, make, names_file, steps_for_file
 from steersman.envs.task import Devices, Task, check_task
 from steersman.envs.task_env import TaskEnv
@@ -23,9 +25,10 @@ from steersman.errors import UsageError, unknown
 from steersman.options import options_of, plain_fields, settings_of
 
 STEPS_ELSEWHERE = 100_000  # the budget for an environment that is not built in
+STEPS_OF_MINATAR = 1_000_000
 # An agent that only corrects; one that explores from what it knows; and one that explores knowing nothing.
 Manner = Literal["steady", "learning", "blind"]
-Preprocessed = AtariEnv | ControlEnv
+Preprocessed = AtariEnv | ControlEnv | MinAtarEnv
 FORGETFUL = (
     wrappers.TimeLimit,
     wrappers.OrderEnforcing,
@@ -68,13 +71,15 @@ class Source:
         if isinstance(env, str | Path):
             return cls.named(str(env), {}, host=host)
         env = _single(env)
+        if port := ported(env):
+            env = TaskEnv(check_task(port[0]), port[1])
         if isinstance(env, Task):
             env = TaskEnv(check_task(env.build()))
         if isinstance(env, TaskEnv):
             factory = functools.partial(TaskEnv, env.task, env.name)
             source = cls(env.name, _settings(env), factory, by_name=is_task(env.name))
         elif isinstance(env, Preprocessed):
-            source = cls.named(env.name, _settings(env))
+            source = cls.named(env.name, _settings(env), host=True)
         elif isinstance(env, gymnasium.Env):
             source = cls(*_identify(env), None)
         elif callable(env) and isinstance(first := _single(env()), gymnasium.Env):
@@ -97,6 +102,8 @@ class Source:
     def named(cls, name: str, options: Mapping[str, Any], *, host: bool = False) -> Self:
         """Makes nothing yet, so that an agent loads where its environment's data or package is missing."""
         name = name.removeprefix("steersman/")
+        if is_minatar(name) and (host or not is_task(name)):
+            return cls(name, options, functools.partial(make_original, name, **options), True, prefers_gymnasium=True)
         built_in = is_atari(name) or is_control(name) or (is_task(name) and not (host and name in gymnasium.registry))
         return cls(
             name, options, functools.partial(make if built_in else _gymnasium_make, name, **options), True, not built_in
@@ -175,6 +182,8 @@ class Source:
             return "atari"
         if isinstance(core := self.env.unwrapped, ControlEnv):
             return "dmc-pixels" if core.preprocessing.pixels else None
+        if self.by_name and is_minatar(self.name):
+            return "minatar"
         if self._is_beamline or (self.task is None and self.name not in TASKS and self.devices):
             return TASKS["fel"].preset if self.devices and self.devices.tuning else FILE_PRESET
         return TASKS[self.name].preset if self.name in TASKS else None
@@ -184,6 +193,8 @@ class Source:
         """The budget that suits it."""
         if self._is_beamline and self.devices:
             return steps_for_file(len(self.devices.knobs))
+        if is_minatar(self.name):
+            return STEPS_OF_MINATAR
         return TASKS[self.name].steps if self.name in TASKS else STEPS_ELSEWHERE
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from PIL import Image
@@ -63,7 +64,8 @@ class Picture(Artist):
 
 
 def has_screen(env: gymnasium.Env) -> bool:
-    return env.render_mode == "rgb_array" or _namesake(env) is not None or spaces.is_image(env.observation_space)
+    shows = spaces.is_image(env.observation_space) or spaces.is_grid(env.observation_space)
+    return shows or env.render_mode == "rgb_array" or _namesake(env) is not None
 
 
 def natural_rate(env: gymnasium.Env) -> float | None:
@@ -85,7 +87,7 @@ def _renderer(env: gymnasium.Env) -> Callable[[Moment], Any]:
     if namesake := _namesake(env):
         namesake.reset(seed=0)
         return functools.partial(_posed, namesake, env.unwrapped)
-    return functools.partial(_pixels, env.observation_space)
+    return _board if spaces.is_grid(env.observation_space) else functools.partial(_pixels, env.observation_space)
 
 
 def _posed(namesake: Any, core: Any, moment: Moment) -> Any:
@@ -97,6 +99,14 @@ def _posed(namesake: Any, core: Any, moment: Moment) -> Any:
 def _pixels(space: gymnasium.Space, moment: Moment) -> np.ndarray:
     frame = np.atleast_3d(spaces.to_frame(space, moment.observation))
     return frame if frame.shape[-1] == 3 else frame[..., -1]
+
+
+def _board(moment: Moment) -> np.ndarray:
+    """Each cell in the colour of the last channel that is on there."""
+    cells = np.atleast_3d(moment.observation)
+    cells = np.moveaxis(cells, 0, -1) if spaces.has_channels_first(np.shape(moment.observation)) else cells
+    top = (cells * np.arange(1, cells.shape[-1] + 1)).max(axis=-1).astype(int)
+    return colormaps["tab10"]((top - 1) % 10, bytes=True)[..., :3] * (top > 0)[..., None]
 
 
 def _rendered(env: gymnasium.Env) -> Any:
