@@ -55,6 +55,7 @@ def test_an_argument_wins_over_a_binding_and_that_over_the_default(load, resolve
     load("JaxDQNAgent.gamma = 0.5\nJaxDQNAgent.update_horizon = 2\nReplayBuffer.max_capacity = 100")
     agent = dopamine.JaxDQNAgent(3, (20, 20), np.uint8, 2, dopamine.ImpalaDQNNetwork, 0.25)
     assert (agent.num_actions, agent.gamma, agent.update_horizon, agent.epsilon_eval) == (3, 0.25, 2, 0.001)
+    assert agent.epsilon_fn is dopamine.linearly_decaying_epsilon
     wanted = {"gamma": 0.25, "n_step": 2, "frame_stack": 2, "network": "impala", "replay_capacity": 100}
     assert {name: agent.settings[name] for name in wanted} == wanted
 
@@ -95,13 +96,16 @@ def test_the_step_before_a_time_limit_is_kept_unless_a_subclass_may_have_changed
         def step(self, reward, observation):
             return super().step(reward, observation / 2)
 
-    load(SMALL)
+    load(SMALL, "create_gym_environment.environment_name = 'CartPole'")
     for kind, steps in ((dopamine.JaxDQNAgent, 6), (Halving, 4)):
         settings = {"num_iterations": 1, "training_steps": 6, "max_steps_per_episode": 3}
-        environment = lambda: dopamine.create_gym_environment("CartPole", "v1")  # noqa: E731
+        environment = dopamine.create_gym_environment
         runner = dopamine.TrainRunner(tmp_path / str(steps), lambda env, k=kind: small(k), environment, **settings)
         runner.run_experiment()
         assert (runner.agent.training_steps, runner.agent.agent.steps) == (6, steps)
+        assert runner.agent.agent.observation_space == runner.environment.observation_space
+        assert runner.agent.state.shape == (4, 1, 2)
+        assert (runner.base_dir / "environment.json").exists() == (kind is not Halving)  # for `steersman watch`
 
 
 def test_it_learns_from_the_action_that_a_subclass_sets(load):

@@ -1,5 +1,6 @@
 """Dopamine's runners: iterations of training and evaluation, with logs, checkpoints and automatic resume."""
 
+import contextvars
 import inspect
 import sys
 import time
@@ -12,7 +13,7 @@ import numpy as np
 
 from steersman.dopamine.adapter import AgentAdapter
 from steersman.dopamine.base_dir import began_without_frame_limit, check_holds, claimed
-from steersman.dopamine.classes.front import Front
+from steersman.dopamine.classes.front import OBSERVATIONS, Front
 from steersman.dopamine.config import Arguments, Config
 from steersman.dopamine.env_adapter import Environment, innermost, name_of
 from steersman.dopamine.environments import FACTORIES
@@ -82,7 +83,8 @@ class Runner:
 
     def run_experiment(self) -> None:
         """Runs the iterations that `base_dir` does not hold yet. A stop loses only those since the last checkpoint."""
-        remade = self.environment.remade if isinstance(self.environment, Environment) else {}
+        playable = not isinstance(self.agent, Front) or self.agent.acts_as_saved()
+        remade = self.environment.remade if playable and isinstance(self.environment, Environment) else {}
         total = self._plan["num_iterations"]
         with claimed(self.base_dir, self.settings, remade):
             latest = self._checkpoints.start()
@@ -187,6 +189,7 @@ def make_agent(factory: Callable[..., Any], environment: Any, summary_writer: An
     ]
     first = next(iter(parameters), "")
     session = [None] if "sess" in first or (len(needed) > 1 and not first.startswith("env")) else []
-    return factory(
-        *session, environment, **({"summary_writer": summary_writer} if "summary_writer" in parameters else {})
-    )
+    keywords = {"summary_writer": summary_writer} if "summary_writer" in parameters else {}
+    context = contextvars.copy_context()
+    context.run(OBSERVATIONS.set, getattr(environment, "observation_space", None))
+    return context.run(factory, *session, environment, **keywords)

@@ -1,5 +1,7 @@
 """What Dopamine's agent classes share."""
 
+import contextvars
+import importlib
 import inspect
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +19,7 @@ from steersman.dopamine.gin_files import Reference
 from steersman.dopamine.overrides import refuse_overrides
 from steersman.dopamine.translation import sees_images, translate
 from steersman.dopamine.translation.agents import KINDS
-from steersman.envs.spaces import has_channels_first, to_frame
+from steersman.envs.spaces import has_channels_first, is_image, to_frame
 from steersman.errors import UsageError
 from steersman.options import Count, checked
 
@@ -32,6 +34,8 @@ INSIDES = {
 SHOWN = ["gamma", "stack_size", "update_horizon", "update_period", "target_update_period", "min_replay_history"]
 SHOWN += ["epsilon_train", "epsilon_eval", "epsilon_decay_period"]  # even where they are a parent's arguments
 INSTEAD = "Use q_values, or the steersman.Agent in its attribute agent. To change learning, subclass steersman.agents."
+# Those of the runner that is making an agent. Dopamine's arguments lack the bounds, which a saved agent must have.
+OBSERVATIONS = contextvars.ContextVar[Any]("observations", default=None)
 
 
 class Front:
@@ -64,10 +68,7 @@ class Front:
         if given.in_python("allow_partial_reload"):
             raise UsageError("An agent is saved and loaded whole, with its replay. Leave allow_partial_reload out.")
         shape = given["observation_shape"] or self._usual_shape()
-        image = sees_images(kind, given, actions, shape)
-        if image and not (len(shape) == 2 or (len(shape) == 3 and not has_channels_first(shape))):
-            raise UsageError(f"This network needs images with their channels last, but observation_shape is {shape}.")
-        observations = Box(0, 255, shape, np.uint8) if image else Box(-np.inf, np.inf, shape)
+        observations = _observations(shape, image=sees_images(kind, given, actions, shape))
         algorithm, options = translate(kind, given, observations, actions)
         options |= {**more, "observation_space": observations, "action_space": actions}
         agent = new_agent(kind.configurable, given, algorithm, options)
@@ -75,8 +76,8 @@ class Front:
         self.eval_mode, self.seed = given["eval_mode"], self.__adapter.seed
         self.observation_shape, self.training_steps = shape, 0
         shown = {name for name in (*names, *SHOWN) if name in given} - {"eval_mode", "seed", "observation_shape"}
-        vars(self).update({name: passed[name] if name in passed else given.peek(name) for name in shown})
-        self.__blank = np.zeros((1, given["stack_size"], *shape), observations.dtype)
+        vars(self).update({name: passed[name] if name in passed else _meant(given.peek(name)) for name in shown})
+        self.__blank = np.zeros((1, given["stack_size"], *observations.shape), observations.dtype)
         # By `eval_mode`, since a training episode may go on after an evaluation.
         self.__stacks, self.__actions = dict.fromkeys((False, True), self.__blank), dict.fromkeys((False, True))
         self.__fixed = frozenset({*shown, "observation_shape", "summary_writer", "training_steps"} - {"epsilon_eval"})
@@ -105,6 +106,7 @@ class Front:
     def state(self) -> np.ndarray:
         """The latest observations along a last axis, with zeros before the episode. It cannot be written to."""
         state = np.moveaxis(self.__stacks[bool(self.eval_mode)][0], 0, -1)
+        state = state.reshape(*self.observation_shape, -1)
         state.flags.writeable = False
         return state
 
@@ -167,6 +169,11 @@ class Front:
         nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & {"step", "end_episode"})
         return "end_episode" in nearest
 
+    @classmethod
+    def acts_as_saved(cls) -> bool:
+        """Whether its saved file, which holds no code, is known to play as it does."""
+        return cls.step is Front.step and cls.begin_episode is Front.begin_episode
+
     def _actions_from(self, passed: dict[str, Any]) -> tuple[Space, Options]:
         """Takes out of `passed` what describes the actions. Gives their space, and any options that they decide."""
         raise NotImplementedError
@@ -189,7 +196,7 @@ class Front:
                 f"The observation has shape {np.shape(observation)}, but observation_shape is "
                 f"{self.observation_shape}. Give the environment's."
             )
-        return np.array(observation).reshape(self.observation_shape)
+        return np.array(observation).reshape(self.__blank.shape[2:])
 
     def __chose(self, action: Any, stack: np.ndarray, frame: np.ndarray) -> Any:
         evaluating = bool(self.eval_mode)
@@ -203,6 +210,22 @@ def required(passed: dict[str, Any], name: str, annotation: Any = Count) -> Any:
     if name not in passed:
         raise UsageError(f"The agent needs {name}. Take it from the environment's action_space.")
     return checked(name, passed.pop(name), annotation)
+
+
+def _observations(shape: tuple[int, ...], *, image: bool) -> Box:
+    if image and not (len(shape) == 2 or (len(shape) == 3 and not has_channels_first(shape))):
+        raise UsageError(f"This network needs images with their channels last, but observation_shape is {shape}.")
+    offered = OBSERVATIONS.get()
+    fits = isinstance(offered, Box) and shape in (offered.shape, offered.shape[:-1], (*offered.shape, 1))
+    if fits and offered.low.size == np.prod(shape) and (is_image(offered) if image else offered.dtype.kind == "f"):
+        return offered
+    return Box(0, 255, shape, np.uint8) if image else Box(-np.inf, np.inf, shape)
+
+
+def _meant(value: Any) -> Any:
+    """The inverse of `_named`, where there is one."""
+    package = importlib.import_module("steersman.dopamine")
+    return getattr(package, value.name, value) if isinstance(value, Reference) else value
 
 
 def _named(value: Any) -> Any:
