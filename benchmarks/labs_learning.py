@@ -37,6 +37,7 @@ SUITES = {
             catch("drq", SOON | SHIFT),
             catch("drq-eps", SOON | SHIFT),
             catch("spr", SHIFT),
+            catch("spr", SHIFT | {"network": "grid", "hidden_sizes": [64]}, ", convolutions"),
             catch("soft-moe", MIXTURE),
             catch("dqn", MIXTURE | {"mixture": "top-k", "top_k": 2}, ", top 2 experts"),
             catch("iqn", MIXTURE | {"mixture": "soft"}, ", soft mixture"),

@@ -21,11 +21,11 @@ COLUMNS = ("Steps", "Evaluation return", "Worst seed", "First 25 starts", "Last 
 SUITES = {
     "classic": (
         [
-            *cases("CartPole-v1", 200_000, ("reinforce", "actor-critic", "a2c", "ppo"), curve=True),
+            *cases("CartPole-v1", 200_000, ("reinforce", "actor-critic", "a2c", "ppo", "pqn"), curve=True),
             *cases("CartPole-v1", 100_000, Q_LEARNING, curve=True),
-            *cases("Acrobot-v1", 200_000, ("ppo", "qr-dqn", "rainbow")),
+            *cases("Acrobot-v1", 200_000, ("ppo", "pqn", "qr-dqn", "rainbow")),
             *cases("Acrobot-v1", 100_000, ("dqn", "c51", "iqn")),
-            *cases("Pendulum-v1", 20_000, ("ddpg", "td3", "sac"), curve=True),
+            *cases("Pendulum-v1", 20_000, ("ddpg", "td3", "sac", "crossq"), curve=True),
             *cases("Pendulum-v1", 200_000, ("ppo",)),
         ],
         COLUMNS,

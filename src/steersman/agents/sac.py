@@ -1,6 +1,6 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018; discrete actions: Christodoulou 2019)."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -54,7 +54,7 @@ class State(NamedTuple):
 class SAC(Algorithm):
     """An actor-critic that is paid for entropy too, at a rate that it tunes to stay just random enough."""
 
-    handles = ("continuous", "discrete")
+    handles: ClassVar[tuple[str, ...]] = ("continuous", "discrete")
     joins_action = True
 
     needs: Replay = Replay(batch_size=256, warmup_steps=1000)
