@@ -128,6 +128,21 @@ def test_settings_that_cannot_work_are_refused(name, options, message):
         steersman.Agent(name, Delayed(discrete=name != "crossq"), **options)
 
 
+def test_each_part_of_the_last_action_is_remembered():
+    actions = gymnasium.spaces.Tuple([gymnasium.spaces.MultiDiscrete([3, 4]), Box(-2, 2, (1,))])
+    agent = steersman.Agent("ppo", observation_space=Box(-1, 1, (2,)), action_space=actions, **GRU_OPTIONS)
+    (choices, number), state = agent.predict(np.zeros((20, 2)))
+    assert choices.max() > 1
+    assert_allclose(state[:, 8:], np.hstack([np.eye(3)[choices[:, 0]], np.eye(4)[choices[:, 1]], number / 2]), 1e-6)
+
+
+def test_pqn_in_a_loop_of_your_own_needs_the_next_masks():
+    agent = steersman.Agent("pqn", observation_space=Box(-1, 1, (2,)), action_space=Discrete(3), hidden_sizes=[])
+    assert agent.act(np.zeros(2), action_masks=[0, 1, 0]) == 1
+    with pytest.raises(steersman.UsageError, match="target needs those of next_observation"):
+        agent.observe(0, np.zeros(2), False, False)
+
+
 def test_a_memory_of_another_shape_is_refused():
     with pytest.raises(steersman.UsageError, match="state has shape"):
         recalling("ppo").predict(SHOWN[0], np.zeros((1, 10)))

@@ -1,5 +1,7 @@
 """Dopamine's agents as classes: built, subclassed, and handed to a runner."""
 
+from pathlib import Path
+
 import flax.linen as nn
 import gymnasium
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ import steersman
 from steersman import UsageError, dopamine
 from steersman.dopamine.catalog import CATALOG
 from steersman.dopamine.translation.agents import KINDS
+from steersman.run.loading import open_saved
 
 SMALL = "ReplayBuffer.max_capacity = 500\nReplayBuffer.batch_size = 8\nClassicControlDQNNetwork.hidden_units = 8"
 VECTORS = {"observation_shape": (4, 1), "stack_size": 2, "min_replay_history": 10, "update_period": 1}
@@ -106,6 +109,13 @@ def test_the_step_before_a_time_limit_is_kept_unless_a_subclass_may_have_changed
         assert runner.agent.agent.observation_space == runner.environment.observation_space
         assert runner.agent.state.shape == (4, 1, 2)
         assert (runner.base_dir / "environment.json").exists() == (kind is not Halving)  # for `steersman watch`
+    with pytest.raises(UsageError, match="through a subclass's own methods"):
+        open_saved(runner.base_dir)
+
+
+def test_a_shipped_file_tells_a_class_the_shape_of_its_observations(load):
+    load(Path("dqn_acrobot.gin"))
+    assert dopamine.JaxDQNAgent(3).observation_shape == (6, 1)
 
 
 def test_it_learns_from_the_action_that_a_subclass_sets(load):
@@ -225,6 +235,8 @@ def test_a_continuous_agent_keeps_to_its_limits_and_resumes_in_mid_episode(name,
         (lambda: small(dopamine.JaxImplicitQuantileAgent, network=Corner), "cannot be Corner"),
         (lambda: small().begin_episode(np.zeros(5)), r"observation_shape is \(4, 1\)"),
         (lambda: setattr(small(), "epsilon_train", 0.5), "cannot change"),
+        (lambda: setattr(small(), "num_actions", 5), "cannot change"),
+        (lambda: setattr(dopamine.JaxFullRainbowAgent(2), "loss_type", "mse"), "cannot change"),
         (lambda: setattr(small(), "online_params", {}), "would have no effect"),
         (lambda: dopamine.PPOAgent(2, (3,), None), "Give .low, high."),
         (lambda: dopamine.PPOAgent(2, (3,), (-1, 1), update_horizon=3), "lambda_"),

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -117,6 +118,13 @@ def test_the_time_limit_truncates(name):
     env = steersman.make(name, max_episode_steps=3)
     env.reset(seed=0)
     assert [env.step(0)[2:4] for _ in range(3)] == [(False, False), (False, False), (False, True)]
+
+
+@pytest.mark.parametrize("name", ["MinAtar/Breakout-v0", "MinAtar/Seaquest-v0"])
+def test_a_game_keeps_its_preset_in_a_wrapper_and_from_a_function(name):
+    for env in (lambda: steersman.make(name), gymnasium.wrappers.RecordEpisodeStatistics(steersman.make(name))):
+        agent = steersman.Agent("c51", env, **SMALL)
+        assert (agent.run.recipe.preset, agent.options["scale_rewards"]) == ("minatar", True)
 
 
 def test_a_misspelt_game_is_refused_with_the_nearest():

@@ -207,6 +207,15 @@ def test_a_picture_in_a_dict_and_a_mask_export(format, tmp_path, extras):
     assert masks[np.arange(40), actions - CHOICES.start].all()
 
 
+@pytest.mark.heavy
+def test_an_image_and_a_mask_export_to_onnx(tmp_path, extras):
+    agent, batch = stirred("dqn", IMAGE, CHOICES), observations(IMAGE)
+    masks = np.random.default_rng(0).permuted(np.tile([True, True, False, False], (40, 1)), axis=1)
+    agent.act(batch[0], action_masks=masks[0])
+    actions = exported(agent, tmp_path, "onnx")(np.column_stack([batch.reshape(40, -1), masks]))
+    assert_array_equal(actions, agent.predict(batch, deterministic=True, action_masks=masks)[0])
+
+
 def test_the_numpy_file_predicts_as_the_agent_does(naf, tmp_path):
     check_formats(naf, tmp_path, ["numpy"])
     policy, one = runpy.run_path(tmp_path / "numpy.py")["Policy"](), observations(VECTOR)[0]

@@ -66,8 +66,8 @@ class Joinable(PolicyGradient, Remembering):
 
     def check(self, copies: int) -> None:
         super().check(copies)
-        if self.both is not None and self.critic_speed != 1:
-            raise UsageError("critic_speed has no effect where actor and critic share weights. Leave it out.")
+        if self.remembers and self.critic_speed != 1:
+            raise UsageError("critic_speed has no effect with memory, which actor and critic share. Leave it out.")
 
     def init(self, key: PRNGKeyArray, obs: Array) -> Any:
         if self.both is None:

@@ -74,7 +74,10 @@ class Remembering(Algorithm):
         return network.init(key, seen[0]) | {"memory": gru}
 
     def first_carry(self) -> Any:
-        return jnp.zeros(self.memory_size + self.actions.size) if self.remembers else None  # alg: blank
+        if not self.remembers:
+            return None
+        counts = self.actions.counts
+        return jnp.zeros(self.memory_size + self.actions.size + sum(counts) - len(counts))  # alg: blank
 
     def recall(self, params: Any, obs: Array, memory: Any) -> Array:
         """`perceive`, with any batch axes."""
@@ -85,8 +88,11 @@ class Remembering(Algorithm):
     def memorize(self, seen: Array, action: Array) -> Any:
         if not self.remembers:
             return None
-        taken = jax.nn.one_hot(action, self.actions.size) if self.actions.discrete else jnp.clip(action, -1, 1)
-        return jnp.concatenate([seen[..., : self.memory_size], taken], axis=-1)  # alg: keep
+        discrete, size, counts = self.actions
+        parts, counts = (action[..., None], (size,)) if discrete else (action, counts)
+        choices = (jax.nn.one_hot(parts[..., at].astype(int), count) for at, count in enumerate(counts))
+        numbers = jnp.clip(parts[..., len(counts) :], -1, 1)
+        return jnp.concatenate([seen[..., : self.memory_size], *choices, numbers], axis=-1)  # alg: keep
 
     def chosen(self, action: Array, note: Array, seen: Array, memory: Any) -> Choice:
         """With a `note` for the update, which `as_seen` gives back."""

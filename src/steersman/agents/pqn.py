@@ -46,6 +46,10 @@ class PQN(Remembering):
     anneal_steps: Count = anneal_steps()
 
     @property
+    def masks_in_targets(self) -> bool:
+        return True
+
+    @property
     def network(self) -> QNetwork:
         return QNetwork(self.heads, self.actions.size)
 

@@ -38,7 +38,7 @@ def list_all(name: Annotated[str | None, Argument(help="An agent, a task, a pres
     elif atari.is_atari(name) or dmc.is_control(name):
         preprocessing = atari.Preprocessing() if atari.is_atari(name) else dmc.Preprocessing()
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", preprocessing, {})
-    elif minatar.is_minatar(name):
+    elif name in minatar.GAMES:
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", minatar.Rules(), {})
     elif is_task(name):
         _show_options(f"Options of {name}, with their defaults (--set env.NAME=VALUE)", default_task(name), {})

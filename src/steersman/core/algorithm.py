@@ -53,6 +53,11 @@ class Algorithm(Node):
         """Whether it can learn from an action other than the one that it drew."""
         return self.needs.off_policy
 
+    @property
+    def masks_in_targets(self) -> bool:
+        """Whether an update needs to know what was allowed after each step."""
+        return self.off_policy
+
     def init(self, key: PRNGKeyArray, obs: Array) -> Any:
         """The state that learning changes: weights, targets, optimisers."""
         raise NotImplementedError

@@ -177,12 +177,17 @@ class Source:
         return names_file(self.name) or self.name == FILE_PRESET
 
     @property
+    def _is_minatar(self) -> bool:
+        core = self.env.unwrapped
+        return is_minatar(core.name if isinstance(core, MinAtarEnv | TaskEnv) else self.name)
+
+    @property
     def preset(self) -> str | None:
         if isinstance(self.env.unwrapped, AtariEnv):
             return "atari"
         if isinstance(core := self.env.unwrapped, ControlEnv):
             return "dmc-pixels" if core.preprocessing.pixels else None
-        if self.by_name and is_minatar(self.name):
+        if self._is_minatar:
             return "minatar"
         if self._is_beamline or (self.task is None and self.name not in TASKS and self.devices):
             return TASKS["fel"].preset if self.devices and self.devices.tuning else FILE_PRESET
@@ -193,7 +198,7 @@ class Source:
         """The budget that suits it."""
         if self._is_beamline and self.devices:
             return steps_for_file(len(self.devices.knobs))
-        if is_minatar(self.name):
+        if self._is_minatar:
             return STEPS_OF_MINATAR
         return TASKS[self.name].steps if self.name in TASKS else STEPS_ELSEWHERE
 

@@ -73,7 +73,7 @@ def _functions(run: Run) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def act(state: Any, x: jax.Array, memory: Any = None) -> tuple[jax.Array, Any]:
         actions, allowed = run.action_map, None
         if run.policy.learnt_with_masks:
-            x, allowed = x[: -actions.mask_size], actions.allowed(x[None, -actions.mask_size :] > 0)
+            x, allowed = x[: -actions.mask_size], actions.allowed(x[None, -actions.mask_size :].astype(jnp.float32) > 0)
         memories = jax.tree.map(lambda one: one[None], memory)
         rows, memories = learner.play(policy._replace(state=state), stacks(x), memories, allowed)
         action = (actions.flat if isinstance(actions.space, Dict | Tuple) else actions)(rows, jnp)

@@ -62,10 +62,10 @@ def open_saved(path: Path) -> tuple[Run, Source | None]:
     base_dir = path.parent.parent if path.is_file() and path.parent.name == "checkpoints" else path
     with _read(base_dir / "experiment.json") as experiment:
         preprocessed = experiment and experiment["settings"]["environment"].get("use_ppo_preprocessing")
-    if preprocessed:
-        raise UsageError(
-            f"{base_dir} learnt through use_ppo_preprocessing, which only its runner repeats. See its logs."
-        )
+        overridden = experiment and experiment["settings"]["agent"].get("overrides")
+    if preprocessed or overridden:
+        cause = "use_ppo_preprocessing" if preprocessed else "a subclass's own methods"
+        raise UsageError(f"{base_dir} learnt through {cause}, which only its runner repeats. See its logs.")
     with _read(base_dir / "environment.json") as env:
         source = env and Source.named(env["name"], dict(env["options"]), host=True)
     run = load_to_play(path)

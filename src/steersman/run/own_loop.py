@@ -48,8 +48,8 @@ class OwnLoop:
         allowed = given_masks(run.action_map, action_masks, batch)
         if (moved & ~run.fresh).any() and run.learner.algorithm.needs.spans_steps:
             warnings.warn(
-                "act got another observation than the last next_observation, which cuts the frame stack and "
-                "multi-step returns as a time limit would. Pass the same one, or call abandon_episode first.",
+                "act got another observation than the last next_observation, which cuts the frame stack, any memory "
+                "and multi-step returns as a time limit would. Pass the same one, or call abandon_episode first.",
                 stacklevel=3,
             )
         if which := np.flatnonzero(moved | run.fresh).tolist():
@@ -102,7 +102,7 @@ class OwnLoop:
                 raise UsageError("action_masks needs discrete actions and use_action_masks=True. Leave it out.")
             pairs = zip(answers, each_mask(masks, self._batch), strict=True)
             return [(*answer[:4], {**answer[4], KEY: mask}) for answer, mask in pairs]
-        in_targets = self._masked and run.reads_masks and run.learner.algorithm.off_policy
+        in_targets = self._masked and run.reads_masks and run.learner.algorithm.masks_in_targets
         if in_targets and not all(terminated or KEY in info for _, _, terminated, _, info in answers):
             raise UsageError(
                 "act got action_masks, so the target needs those of next_observation too. "

@@ -163,6 +163,8 @@ def former_defaults(held: Mapping[str, Any], given: Container[str]) -> dict[str,
 
 
 def config_differences(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    held = {"memory": "none", **held}  # which version 0.1 did not say
+
     def identity(config: Mapping[str, Any]) -> dict[str, Any]:
         # An option that only one side has is newer than the folder, or depends on another that differs.
         options = {name: config[name] for name in config if name in held and name in wanted}

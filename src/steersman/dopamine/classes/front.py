@@ -80,12 +80,13 @@ class Front:
         self.__blank = np.zeros((1, given["stack_size"], *observations.shape), observations.dtype)
         # By `eval_mode`, since a training episode may go on after an evaluation.
         self.__stacks, self.__actions = dict.fromkeys((False, True), self.__blank), dict.fromkeys((False, True))
-        self.__fixed = frozenset({*shown, "observation_shape", "summary_writer", "training_steps"} - {"epsilon_eval"})
+        declared = {name for base in type(self).__mro__ for name in vars(base).get("arguments", "").split()}
+        self.__fixed = frozenset({*declared, *shown, "training_steps"} - {"eval_mode", "epsilon_eval"})
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in INSIDES:
             raise UsageError(f"Setting {name} would have no effect, as it is no part of this agent. {INSTEAD}")
-        if name in self.__fixed and value != getattr(self, name):
+        if name in self.__fixed and not np.array_equal(value, getattr(self, name, NotImplemented)):
             raise UsageError(f"{name} cannot change once the agent is made. Give its settings to the constructor.")
         super().__setattr__(name, value)
 
@@ -100,7 +101,8 @@ class Front:
     def settings(self) -> dict[str, Any]:
         """All that is known of what decides the agent's acts."""
         settings = self.__ready().settings
-        return {**settings, "name": type(self).__name__, "algorithm": settings["name"]}
+        overrides = {} if self.acts_as_saved() else {"overrides": True}
+        return {**settings, "name": type(self).__name__, "algorithm": settings["name"], **overrides}
 
     @property
     def state(self) -> np.ndarray:
