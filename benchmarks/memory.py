@@ -1,4 +1,4 @@
-"""Tasks that need memory, with default settings: python -m benchmarks.memory cue cartpole"""
+"""Tasks that need memory: python -m benchmarks.memory cue cartpole"""
 
 import jax
 import jax.numpy as jnp
@@ -40,9 +40,9 @@ class Positions(CartPole):
         return state, outcome._replace(observation=outcome.observation[::2])
 
 
-def suite(label, task, steps):
+def suite(label, task, steps, **options):
     cases = [
-        Case(f"{label}, {memory}", agent, task, steps, {"memory": memory}, seeds=3)
+        Case(f"{label}, {memory}", agent, task, steps, {"memory": memory, **options}, seeds=3)
         for memory in ("gru", "none")
         for agent in ("ppo", "pqn")
     ]
@@ -54,4 +54,5 @@ def returns(case, agents):
 
 
 if __name__ == "__main__":
-    main(__doc__, {"cue": suite("Cue", Cue(), 200_000), "cartpole": suite("CartPole", Positions(), 300_000)})
+    cartpole = suite("CartPole", Positions(), 1_000_000, preset="cartpole", anneal_steps=1_000_000)
+    main(__doc__, {"cue": suite("Cue", Cue(), 200_000), "cartpole": cartpole})

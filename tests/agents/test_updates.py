@@ -311,7 +311,7 @@ def test_policy_gradient(name, discrete):
 
 
 def test_pqn_descends_toward_the_returns_of_q_lambda():
-    agent, state = build("pqn", True, epochs=1, rollout_steps=6, batch_size=6, q_lambda=0.7)
+    agent, state = build("pqn", True, epochs=1, rollout_steps=6, batch_size=6, q_lambda=0.7, dueling=False)
     obs, action, reward, discount, next_obs, *_ = transitions(True, 6)
     ended, next_allowed = np.isin(range(6), [1, 3]), np.arange(18).reshape(6, 3) % 4 > 0
     obs[[1, 3, 5]], weights = next_obs[[0, 2, 4]], unpack(state.online.weights)

@@ -23,6 +23,8 @@ Since its steps are fresh and in order, its targets can look several steps ahead
 ---
 Draw the weights $\theta$ at random  @ pqn.init
   with layer normalisation before each activation  @ normalization.layer
+  and with $Q$ as the state's value plus each action's advantage  @ pqn.dueling
+  ! The paper has one output for each action, as `dueling=false` has. Where actions differ little, as in CartPole, the noise of those separate estimates then picks the action.
 > include steps
   > include scale
   $\epsilon$ falls in a straight line from 1 to its floor  @ pqn.epsilon

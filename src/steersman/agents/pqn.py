@@ -16,14 +16,22 @@ from steersman.networks.torso import Torso
 from steersman.options import Count, Share, option
 from steersman.replay.rollouts import Rollout
 
+ADVANTAGE_SCALE = 0.2  # actions differ far less than states do, and a step as large would drown that
+
 
 class QNetwork(nn.Module):
     torso: Torso
     actions: int
+    dueling: bool
 
     @nn.compact
     def __call__(self, obs: Array) -> Array:
-        return self.torso.output(self.actions, nn.initializers.normal(0.01))(self.torso(obs, self.torso.dense))
+        last = self.torso.output(self.actions + self.dueling, nn.initializers.normal(0.01))
+        outputs = last(self.torso(obs, self.torso.dense))
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs[..., :1], ADVANTAGE_SCALE * outputs[..., 1:]  # alg: dueling
+        return value + advantages - advantages.mean(axis=-1, keepdims=True)  # alg: dueling
 
 
 class State(NamedTuple):
@@ -37,11 +45,13 @@ class PQN(Remembering):
 
     needs: Rollout = Rollout(rollout_steps=1024)
     torso: Torso = Torso(hidden_sizes=(128, 128), norm="layer")
-    optimizer: Optimizer = Optimizer(learning_rate=1e-3, adam_epsilon=3e-3)  # so that steps shrink as errors do
+    optimizer: Optimizer = Optimizer(learning_rate=1e-3, adam_epsilon=1e-5)
     batch_size: int = 128
     epochs: Count = option(4, "passes over each rollout", traced=True)
-    q_lambda: Share = option(0.9, "λ: 1 gives the returns of the exploring policy, 0 one-step Q-learning")
-    epsilon: Share = option(0.05, "the chance of a random action, once it has fallen from 1")
+    q_lambda: Share = option(0.7, "λ: 1 gives the returns of the exploring policy, 0 one-step Q-learning")
+    dueling: bool = option(True, "predict a state's value and each action's advantage apart")
+    # Higher than DQN's: without replay, only fresh mistakes keep it from forgetting what they cost.
+    epsilon: Share = option(0.15, "the chance of a random action, once it has fallen from 1")
     epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls")
     anneal_steps: Count = anneal_steps()
 
@@ -51,7 +61,7 @@ class PQN(Remembering):
 
     @property
     def network(self) -> QNetwork:
-        return QNetwork(self.heads, self.actions.size)
+        return QNetwork(self.heads, self.actions.size, self.dueling)
 
     def init(self, key: PRNGKeyArray, obs: Array) -> State:
         return State(self.optimizer.init(self.first_params(self.network, key, obs)))  # alg: init
