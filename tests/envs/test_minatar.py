@@ -14,6 +14,7 @@ from toys import assert_same_run
 
 import steersman
 from steersman.envs.minatar import GAMES, has_port
+from steersman.study.study_file import read_study
 
 pytestmark = pytest.mark.heavy
 SMALL = {"replay_capacity": 500, "warmup_steps": 50, "update_every": 10, "hidden_sizes": [8]}
@@ -125,6 +126,11 @@ def test_a_game_keeps_its_preset_in_a_wrapper_and_from_a_function(name):
     for env in (lambda: steersman.make(name), gymnasium.wrappers.RecordEpisodeStatistics(steersman.make(name))):
         agent = steersman.Agent("c51", env, **SMALL)
         assert (agent.run.recipe.preset, agent.options["scale_rewards"]) == ("minatar", True)
+
+
+def test_the_shipped_study_gives_each_agent_the_preset_on_each_game():
+    cases = read_study("minatar").cases
+    assert (len(cases), {case.preset for case in cases}) == (15, {"minatar"})
 
 
 def test_a_misspelt_game_is_refused_with_the_nearest():

@@ -44,7 +44,7 @@ class Document(HTMLParser):
 
 
 def test_every_shipped_agent_has_a_page(course):
-    assert set(course) == {*SHIPPED, "prioritized-replay", "imagination"}
+    assert set(course) == {*SHIPPED, "prioritized-replay", "imagination", "memory"}
 
 
 def test_every_page_but_a_presets_ends_with_its_agents_measured_curve(course, site):

@@ -143,7 +143,7 @@ def test_the_factorial_study_is_the_published_one(linac4_data):
     }
 
 
-@pytest.mark.parametrize("name", sorted(all_studies().keys() - {"atari-100k"}))  # which test_benchmark.py has
+@pytest.mark.parametrize("name", sorted(all_studies().keys() - {"atari-100k", "minatar"}))  # which need extras
 def test_each_shipped_study_is_sound(name, linac4_data):
     assert len(read_study(name, seeds=1).runs()) >= 4
 

@@ -263,7 +263,7 @@ def test_a_noisy_layer_has_the_papers_spread():
         ("dqn", "Acrobot-v1", {"network": "fourier", "fourier_order": 9}, "Lower fourier_order"),
         ("dqn", "CartPole-v1", {"network": Square}, r"Give Square\(\)"),
         ("dqn", "CartPole-v1", {"network": Stateful()}, "keeps batch_stats"),
-        ("dqn", "CartPole-v1", {"network": nn.Dropout(0.5, deterministic=False)}, "no state or randomness"),
+        ("dqn", "CartPole-v1", {"network": nn.Dropout(0.5, deterministic=False)}, "no randomness of its own"),
         ("dqn", "Acrobot-v1", {"network": "fourier", "activation": "tanh"}, "activation has no effect"),
         ("sac", "Pendulum-v1", {"hidden_sizes": []}, "needs a hidden layer"),
         ("dqn", Untidy(), {}, r"The reward of Untidy has shape \(1,\)"),

@@ -88,7 +88,8 @@ class SAC(Algorithm):
         actor_key, critic_key = jax.random.split(key)
         critic = self.optimizer.init(self.first_critics(critic_key, obs))  # alg: init
         actor = self.optimizer.init(self.actor.init(actor_key, self.seen(critic.params, obs)))  # alg: init
-        return State(actor, critic, self.first_temperature(), critic_target=critic.weights)  # alg: init-targets
+        log_temperature = self.first_temperature()  # alg: init
+        return State(actor, critic, log_temperature, critic_target=critic.weights)  # alg: init-targets
 
     def first_temperature(self) -> Trained:
         return self.optimizer.init(jnp.log(jnp.float32(self.initial_temperature)))  # alg: init-temperature

@@ -40,6 +40,7 @@ def _entry(name: str, thing: Any) -> Entry:
     if isinstance(node, ast.FunctionDef):
         return _function(name, node, source)
     methods = [child for child in node.body if isinstance(child, ast.FunctionDef)]
+    methods = [each for each in methods if f"{each.name}.setter" not in map(ast.unparse, each.decorator_list)]
     public = [_function(f"{name}.{each.name}", each, source) for each in methods if not each.name.startswith("_")]
     declared = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
     options = {f.name: (f.name, repr(f.default), f.metadata["meaning"]) for f in declared if "meaning" in f.metadata}
