@@ -36,7 +36,7 @@ $y \gets r + \gamma (1 - d) (\min_i Q_i(s', a') - \alpha \ln \pi(a' \mid s'))$, 
 $L \gets \operatorname{mean} \sum_i \tfrac12 (y - Q_i(s, a))^2$  @ crossq.critic losses.squared
 > replace sac.descend
 Step both critics down $L$  @ crossq.descend
-+ Adam's momentum is 0.5, since the targets move with each step.
+* Adam's momentum is 0.5, since the targets move with each step.
 > replace sac.actor
 every $D$ updates:  @ crossq.delay
   Step the actor down $\operatorname{mean}(\alpha \ln \pi(a \mid s) - \min_i Q_i(s, a))$, for new $a \sim \pi$  @ crossq.actor sac.outlook

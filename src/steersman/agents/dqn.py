@@ -10,9 +10,10 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from steersman import losses
 from steersman.agents.balance import Balance, use_of_units
+from steersman.agents.greedy import Greedy
 from steersman.agents.returns import Atoms, QNetwork, Returns, Role, check_support, support
 from steersman.agents.spr import spr_costs
-from steersman.core.algorithm import Algorithm, Choice, among, epsilon_greedy
+from steersman.core.algorithm import Choice, among
 from steersman.core.feed import Batch, Clock, Report, anneal_steps, when
 from steersman.core.optimizer import Loss, Optimizer, Trained
 from steersman.core.scaling import Scaling
@@ -86,10 +87,8 @@ class Details(NamedTuple):
     y: Array  # the mean of their targets
 
 
-class DQN(Algorithm):
+class DQN(Greedy):
     """Moves Q(s, a) toward the reward plus the best Q of the next state, as a frozen copy of the network sees it."""
-
-    handles = ("discrete",)
 
     returns: Returns = Expected()
     needs: Sequences = Sequences(warmup_steps=1000, update_every=4)
@@ -202,19 +201,6 @@ class DQN(Algorithm):
         copy = functools.partial(optax.incremental_update, state.online.weights, step_size=self.tau)  # alg: copy
         copied = when(period != state.copied_in, copy, state.target)  # alg: copy
         return State(state.online, copied, copied_in=period)
-
-    def exploit(self, state: State, obs: Array) -> Array:
-        return among(self.allowed, self.q(state.online.params, obs)).argmax()
-
-    def value(self, state: State, obs: Array) -> Scalar:
-        return among(self.allowed, self.q(state.online.params, obs)).max()
-
-    def q_value(self, state: State, obs: Array, action: Array) -> Scalar:
-        return self.q(state.online.params, obs)[action]
-
-    def probabilities(self, state: State, obs: Array, clock: Clock) -> Array:
-        """With noisy layers, those of the network without its noise."""
-        return epsilon_greedy(self.exploit(state, obs), self.chance_of_random(clock), self.actions.size, self.allowed)
 
 
 def of_action(prediction: Any, action: Array) -> Any:

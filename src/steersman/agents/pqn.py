@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
+from steersman.agents.greedy import Greedy
 from steersman.agents.memory import Remembering, flattened
-from steersman.core.algorithm import Choice, among, epsilon_greedy
+from steersman.core.algorithm import Choice, among
 from steersman.core.feed import Clock, Report, Trajectory, anneal_steps
 from steersman.core.optimizer import Optimizer, Trained
 from steersman.losses import generalized_advantages, squared
@@ -38,10 +39,8 @@ class State(NamedTuple):
     online: Trained
 
 
-class PQN(Remembering):
+class PQN(Remembering, Greedy):
     """Q-learning that is kept stable by normalising each layer, and by targets that look several steps ahead."""
-
-    handles = ("discrete",)
 
     needs: Rollout = Rollout(rollout_steps=1024)
     torso: Torso = Torso(hidden_sizes=(128, 128), norm="layer")
@@ -114,15 +113,3 @@ class PQN(Remembering):
             0, self.epochs, epoch, (state.online, jnp.zeros(3))
         )  # alg: epochs
         return State(online), Report(cost).plus(q=q, td_error=td_error, epsilon=self.chance_of_random(clock))
-
-    def exploit(self, state: State, obs: Array) -> Array:
-        return among(self.allowed, self.q(state.online.params, obs)).argmax()
-
-    def value(self, state: State, obs: Array) -> Scalar:
-        return among(self.allowed, self.q(state.online.params, obs)).max()
-
-    def q_value(self, state: State, obs: Array, action: Array) -> Scalar:
-        return self.q(state.online.params, obs)[action]
-
-    def probabilities(self, state: State, obs: Array, clock: Clock) -> Array:
-        return epsilon_greedy(self.exploit(state, obs), self.chance_of_random(clock), self.actions.size, self.allowed)

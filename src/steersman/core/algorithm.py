@@ -122,13 +122,6 @@ def uniform(key: PRNGKeyArray, actions: Actions, batch: tuple[int, ...] = ()) ->
     return jax.random.uniform(key, (*batch, actions.size), minval=-1, maxval=1)
 
 
-def epsilon_greedy(best: Array, epsilon: Array | float, size: int, allowed: Array | None) -> Array:
-    """The chance of each action."""
-    return epsilon * (1 / size if allowed is None else allowed / allowed.sum()) + (1 - epsilon) * jax.nn.one_hot(
-        best, size
-    )
-
-
 def among(allowed: Array | None, values: Array) -> Array:
     """`values`, with those of the forbidden actions far below any other. They stay finite, so that 0 · them is 0."""
     return values if allowed is None else jnp.where(allowed, values, FORBIDDEN)
