@@ -17,7 +17,9 @@ from steersman.run.loading import resume
 from steersman.run.recipe import Recipe
 
 GAMES = [f"MinAtar/{game}-v0" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")]
+ATARI_GAMES = ("Alien", "Asterix", "Breakout")  # on which random play is worse than any published run
 ATARI_100K = {"sticky_actions": False, "terminal_on_life_loss": True, "no_ops": 29, "stall_steps": 0}
+DER_PAPER = {"network": "data-efficient", "hidden_sizes": [256]}  # Dopamine's network takes ten times as long
 
 
 class Case(NamedTuple):
@@ -27,6 +29,7 @@ class Case(NamedTuple):
     preset: str | None = None
     env_options: dict = {}
     episodes: int = 100  # of the evaluation, and the last ones of training
+    options: dict = {}
 
     def folder(self, out, seed):
         return out / f"{self.agent}-{self.env.rpartition('/')[2]}-{seed}"
@@ -37,13 +40,13 @@ CASES = [
     *(Case("rainbow", GAMES[index], 1_000_000) for index in (0, 1, 4)),
     *(Case("pqn", game, 5_000_000) for game in GAMES),
     *(Case(agent, "Walker2d-v5", 100_000, "mujoco", episodes=20) for agent in ("sac", "crossq")),
-    *(Case("der", f"ALE/{game}-v5", 100_000, None, ATARI_100K) for game in ("Asterix", "Boxing", "Breakout")),
+    *(Case("der", f"ALE/{game}-v5", 100_000, None, ATARI_100K, 100, DER_PAPER) for game in ATARI_GAMES),
 ]
 
 
 def measure(case, seed, folder):
     source = Source.named(case.env, case.env_options)
-    agent = agent_of(resume(Recipe.new(case.agent, source, seed, case.preset, {}), folder))
+    agent = agent_of(resume(Recipe.new(case.agent, source, seed, case.preset, case.options), folder))
     steps, started = case.steps - agent.steps, time.process_time()
     agent.learn(steps, out=folder, eval_episodes=0)
     minutes = (time.process_time() - started) / 60 * case.steps / steps if steps else float("nan")

@@ -10,8 +10,9 @@ from steersman.networks.convolution import convolve
 
 
 @pytest.mark.parametrize(
-    ("window", "stride", "padding"), [(8, 4, "SAME"), (4, 2, "SAME"), (3, 1, "SAME"), (8, 4, "VALID"), (4, 2, "VALID")]
+    ("window", "stride"), [(8, 4), (4, 2), (3, 1), (5, 1), (4, 1), (5, 5), (3, 2), (2, 3), (7, 2)]
 )
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
 def test_the_gradient_is_that_of_jax(window, stride, padding):
     def gradients(function):
         def cost(x, w):

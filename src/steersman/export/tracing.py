@@ -96,7 +96,7 @@ def _translate(graph: Graph, equation: JaxprEqn, inputs: list[Any]) -> Sequence[
     results: list[Any] = [var.aval for var in equation.outvars]
     if name in CALLS:
         return _run(graph, params.get("jaxpr", params.get("call_jaxpr")), inputs)
-    if name in SAME:
+    if name in SAME or (name == "reduce_precision" and params == {"exponent_bits": 8, "mantissa_bits": 23}):
         return inputs
     if all(isinstance(each, Known) for each in inputs):
         learned = any(each.learned for each in inputs)

@@ -38,6 +38,19 @@ class NatureCNN(nn.Module):
         return x
 
 
+class DataEfficientCNN(nn.Module):
+    """The two convolutions of van Hasselt et al. 2019, at a tenth of the Nature network's cost."""
+
+    activation: Activation = nn.relu
+
+    @nn.compact
+    def __call__(self, x: Array) -> FeatureMap:
+        padding = "VALID" if min(x.shape[1:3]) >= 25 else "SAME"
+        for channels in (32, 64):
+            x = self.activation(Conv(channels, (5, 5), 5, padding, kernel_init=XAVIER)(x))
+        return x
+
+
 class GridCNN(nn.Module):
     """The one convolution of MinAtar (Young and Tian 2019), for boards and small images."""
 

@@ -73,6 +73,11 @@ relu.defjvps(lambda tangent, _, x: jnp.where(x >= 0, tangent, 0))
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": relu, "tanh": nn.tanh, "silu": nn.silu}
 
 
+def _held(vector: Array) -> Array:
+    """The same numbers. Only a scatter stops XLA from working them out anew for each row of a batch."""
+    return jnp.zeros_like(vector).at[jnp.arange(len(vector))].add(vector)
+
+
 class NoisyDense(nn.Module):
     """A dense layer with learned, factorised noise on its weights (Fortunato et al. 2018).
 
@@ -89,7 +94,7 @@ class NoisyDense(nn.Module):
         y = dense(self.size, mean, bias_init=mean, name="mean")(x)  # alg: noisy
         if self.has_rng("sample"):
             noise = jax.random.normal(self.make_rng("sample"), (inputs + self.size,))  # alg: noise
-            before, after = jnp.split(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise)), [inputs])  # alg: noise
+            before, after = jnp.split(_held(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))), [inputs])  # alg: noise
             y += after * dense(self.size, spread, bias_init=spread, name="spread")(before * x)  # alg: noisy
         return y
 

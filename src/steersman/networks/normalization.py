@@ -48,8 +48,17 @@ class BatchRenorm(nn.Module):
 def normalized(norm: Norm, activation: Activation) -> Activation:
     """`activation` with a layer of that kind beside it, where PQN's and CrossQ's authors put theirs."""
     if norm == "layer":
-        return lambda x: activation(nn.LayerNorm()(x))  # alg: layer
+        return lambda x: activation(_unfused(nn.LayerNorm()(_unfused(x))))  # alg: layer
     return (lambda x: BatchRenorm()(activation(x))) if norm == "batch" else activation
+
+
+@jax.custom_jvp
+def _unfused(x: Array) -> Array:
+    """The same numbers. XLA would fuse the layers on both sides with the norm's sums, and run at a fifth of the speed."""
+    return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=23)
+
+
+_unfused.defjvps(lambda tangent, *_: tangent)
 
 
 def call_own(module: nn.Module, x: Array) -> Any:

@@ -10,14 +10,14 @@ from flax import struct
 from jaxtyping import Array
 
 from steersman.errors import UsageError
-from steersman.networks.encoders import GridCNN, ImpalaCNN, NatureCNN, SacCNN, fourier_basis
+from steersman.networks.encoders import DataEfficientCNN, GridCNN, ImpalaCNN, NatureCNN, SacCNN, fourier_basis
 from steersman.networks.experts import Experts, Mixture
 from steersman.networks.layers import ACTIVATIONS, INITIALIZERS, MLP, XAVIER, Layer, dense
 from steersman.networks.normalization import BatchRenorm, Norm, call_own, normalized
 from steersman.nodes import Node
 from steersman.options import NONZERO, Count, detail, option
 
-CONVOLUTIONAL = ("nature", "impala", "sac-ae", "grid")
+CONVOLUTIONAL = ("nature", "data-efficient", "impala", "sac-ae", "grid")
 PICTURE_FEATURES = 256  # of a picture beside others or beside numbers, which more features would drown
 MOST_FOURIER_FEATURES = 100_000
 
@@ -25,7 +25,7 @@ MOST_FOURIER_FEATURES = 100_000
 class Torso(Node):
     """Its methods are called inside a Flax module, which then owns the weights. They take any batch axes, or none."""
 
-    network: Literal["mlp", "fourier", "nature", "impala", "sac-ae", "grid"] | nn.Module = option(
+    network: Literal["mlp", "fourier", "nature", "data-efficient", "impala", "sac-ae", "grid"] | nn.Module = option(
         "mlp", "what comes before the hidden layers: nothing, a Fourier basis, a CNN, or your own Flax module"
     )
     hidden_sizes: tuple[Count, ...] = option((64, 64), "widths of the dense hidden layers")
@@ -133,6 +133,8 @@ class Torso(Node):
             return GridCNN(activation)(x)
         if self.network == "nature":
             return NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding, self._width, activation)(x)
+        if self.network == "data-efficient":
+            return DataEfficientCNN(activation)(x)
         if self.network == "impala":
             return ImpalaCNN(self._width, activation)(x)
         if self.network == "sac-ae":
