@@ -51,9 +51,8 @@ class CrossQ(SAC):
 
     def init(self, key: PRNGKeyArray, obs: Array) -> Any:
         actor_key, critic_key = jax.random.split(key)
-        critic = self.optimizer.init(
-            init_critics(self.wide, 2, critic_key, obs, jnp.zeros(self.actions.size))
-        )  # alg: init
+        twins = init_critics(self.wide, 2, critic_key, obs, jnp.zeros(self.actions.size))  # alg: init
+        critic = self.optimizer.init(twins)  # alg: init
         actor = self.optimizer.init(self.actor.init(actor_key, obs))  # alg: init
         return State(actor, critic, self.first_temperature(), updates=jnp.int32(0))  # alg: init
 

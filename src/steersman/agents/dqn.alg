@@ -32,7 +32,7 @@ $\theta^- \gets \theta$ (since 2015)  @ dqn.init-target
 > include steps
   > include scale
   ! DQN's papers stack the last four images of a game and clip its rewards to ±1; `frame_stack` and `clip_rewards` do that. Clipping can change the best policy, so we divide instead, by enough that no return met so far exceeds ±5.
-  Lower $\epsilon$ from 1, in a straight line  @ dqn.epsilon
+  Lower $\epsilon$ from 1, in a straight line  @ greedy.epsilon
   $a \gets \operatorname{argmax}_{a} Q(s, a; \theta)$, or with chance $\epsilon$ a random action  @ dqn.explore dqn.greedy
   > include warm-up
   * Like the 2015 experiments, we fill the memory with `warmup_steps` random steps before learning.

@@ -143,8 +143,7 @@ class DQN(Greedy):
             clock = clock._replace(steps=clock.steps + 1 - self.needs.warmup_steps)
         if self.noisy:
             return clock.line(1, 0, self._noisy_epsilon_steps) if self._noisy_epsilon_steps else 0.0
-        steps = jnp.maximum(self.epsilon_fraction * self.anneal_steps, 1)  # alg: epsilon
-        return clock.line(first=1, last=self.epsilon, steps=steps)  # alg: epsilon
+        return super().chance_of_random(clock)
 
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: None, clock: Clock) -> Choice:
         greedy = among(self.allowed, self.q(state.online.params, obs, key)).argmax()  # alg: greedy

@@ -8,5 +8,5 @@ paper: Agarwal et al. 2021, Deep Reinforcement Learning at the Edge of the Stati
 [DrQ](drq.html) goes on taking one action in ten at random. DrQ(ε) returns to the one in a hundred that is usual on
 Atari, and changes nothing else.
 ---
-> replace dqn.epsilon
-Lower $\epsilon$ from 1 to 0.01, in a straight line  @ dqn.epsilon
+> replace greedy.epsilon
+Lower $\epsilon$ from 1 to 0.01, in a straight line  @ greedy.epsilon

@@ -3,21 +3,29 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Scalar
 
 from steersman.core.algorithm import Algorithm, among
-from steersman.core.feed import Clock
+from steersman.core.feed import Clock, anneal_steps
+from steersman.options import Count, Share, option
 
 
 class Greedy(Algorithm):
     handles = ("discrete",)
+
+    # Higher than DQN's: without replay, only fresh mistakes keep an agent from forgetting what they cost.
+    epsilon: Share = option(0.15, "the chance of a random action, once it has fallen from 1")
+    epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls")
+    anneal_steps: Count = anneal_steps()
 
     def q(self, params: Any, obs: Array) -> Array:
         """The value of each action."""
         raise NotImplementedError
 
     def chance_of_random(self, clock: Clock) -> Scalar | float:
-        raise NotImplementedError
+        steps = jnp.maximum(self.epsilon_fraction * self.anneal_steps, 1)  # alg: epsilon
+        return clock.line(first=1, last=self.epsilon, steps=steps)  # alg: epsilon
 
     def exploit(self, state: Any, obs: Array) -> Array:
         return among(self.allowed, self.q(state.online.params, obs)).argmax()

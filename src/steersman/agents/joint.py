@@ -72,9 +72,8 @@ class Joinable(PolicyGradient, Remembering):
     def init(self, key: PRNGKeyArray, obs: Array) -> Any:
         if self.both is None:
             return super().init(key, obs)
-        return Joined(
-            self.optimizer.init(self.first_params(self.both, key, obs)), jnp.zeros(3, jnp.float32)
-        )  # alg: init
+        both = self.optimizer.init(self.first_params(self.both, key, obs))  # alg: init
+        return Joined(both, jnp.zeros(3, jnp.float32))
 
     def perceive(self, state: Any, obs: Array, memory: Any) -> Array:
         return self.recall(state.actor.params, obs, memory)

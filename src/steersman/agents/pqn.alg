@@ -27,7 +27,7 @@ Draw the weights $\theta$ at random  @ pqn.init
   ! The paper has one output for each action, as `dueling=false` has. Where actions differ little, as in CartPole, the noise of those separate estimates then picks the action.
 > include steps
   > include scale
-  $\epsilon$ falls in a straight line from 1 to its floor  @ pqn.epsilon
+  $\epsilon$ falls in a straight line from 1 to its floor  @ greedy.epsilon
   With chance $\epsilon$ take a random $a$, and otherwise the one with the highest $Q(s, a)$  @ pqn.explore
   Keep $M(s) = \max_b Q(s, b)$  @ pqn.note
   > include env

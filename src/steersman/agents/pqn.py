@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 from steersman.agents.greedy import Greedy
 from steersman.agents.memory import Remembering, flattened
 from steersman.core.algorithm import Choice, among
-from steersman.core.feed import Clock, Report, Trajectory, anneal_steps
+from steersman.core.feed import Clock, Report, Trajectory
 from steersman.core.optimizer import Optimizer, Trained
 from steersman.losses import generalized_advantages, squared
 from steersman.networks.torso import Torso
@@ -49,10 +49,6 @@ class PQN(Remembering, Greedy):
     epochs: Count = option(4, "passes over each rollout", traced=True)
     q_lambda: Share = option(0.7, "λ: 1 gives the returns of the exploring policy, 0 one-step Q-learning")
     dueling: bool = option(True, "predict a state's value and each action's advantage apart")
-    # Higher than DQN's: without replay, only fresh mistakes keep it from forgetting what they cost.
-    epsilon: Share = option(0.15, "the chance of a random action, once it has fallen from 1")
-    epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls")
-    anneal_steps: Count = anneal_steps()
 
     @property
     def masks_in_targets(self) -> bool:
@@ -72,24 +68,17 @@ class PQN(Remembering, Greedy):
     def perceive(self, state: State, obs: Array, memory: Any) -> Array:
         return self.recall(state.online.params, obs, memory)
 
-    def chance_of_random(self, clock: Clock) -> Scalar:
-        return clock.line(1, self.epsilon, jnp.maximum(self.epsilon_fraction * self.anneal_steps, 1))  # alg: epsilon
-
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: Any, clock: Clock) -> Choice:
         q = among(self.allowed, self.q(state.online.params, obs))  # alg: explore
         lots = jax.random.uniform(key, (1 + self.actions.size,))  # alg: explore
-        action = jnp.where(
-            lots[0] < self.chance_of_random(clock), among(self.allowed, lots[1:]), q
-        ).argmax()  # alg: explore
+        at_random = lots[0] < self.chance_of_random(clock)  # alg: explore
+        action = jnp.where(at_random, among(self.allowed, lots[1:]), q).argmax()  # alg: explore
         return self.chosen(action, q.max(), obs, carry)  # alg: note
 
     def update(self, state: State, key: PRNGKeyArray, batch: Trajectory, clock: Clock) -> tuple[State, Report]:
         steps, past = self.as_seen(state.online.params, batch)
-        best, best_next = (
-            steps.extras,
-            among(steps.next_allowed, self.q(state.online.params, steps.next_obs)).max(-1),
-        )  # alg: error
-        td_errors = steps.reward + steps.discount * best_next - best  # alg: error
+        best, next_q = steps.extras, self.q(state.online.params, steps.next_obs)  # alg: error
+        td_errors = steps.reward + steps.discount * among(steps.next_allowed, next_q).max(-1) - best  # alg: error
         targets = best + generalized_advantages(td_errors, steps.discount, steps.ended, self.q_lambda)  # alg: target
         samples = flattened((batch.obs, past, batch.action, targets))
 
@@ -109,7 +98,6 @@ class PQN(Remembering, Greedy):
             online, numbers = jax.lax.scan(minibatch, last[0], order)  # alg: minibatch
             return online, numbers.mean(axis=0)
 
-        online, (cost, q, td_error) = jax.lax.fori_loop(
-            0, self.epochs, epoch, (state.online, jnp.zeros(3))
-        )  # alg: epochs
+        start = state.online, jnp.zeros(3)
+        online, (cost, q, td_error) = jax.lax.fori_loop(0, self.epochs, epoch, start)  # alg: epochs
         return State(online), Report(cost).plus(q=q, td_error=td_error, epsilon=self.chance_of_random(clock))

@@ -27,7 +27,7 @@ Dueling: the logits are $v(s) + A(s, a) - \operatorname{mean}_{a} A(s, a)$  @ re
 Noisy: each layer's weights are $W = \mu + \sigma \odot (\xi_{\text{out}} \xi_{\text{in}}^{\top})$  @ layers.noisy
 * Scaling the inputs and the outputs gives the same result without building that matrix. The biases are noisy likewise.
   with $\xi = \operatorname{sign}(g) \sqrt{|g|}$ for new Gaussian $g$ at each call  @ layers.noise
-> replace dqn.epsilon
+> replace greedy.epsilon
 > replace dqn.explore
 $a \gets \operatorname{argmax}_{a} Q(s, a; \theta)$; the noisy weights explore  @ dqn.greedy
 > replace learner.store

@@ -136,10 +136,11 @@ class Optimizer(Node):
     def descend(self, loss: Loss, trained: Trained, clock: Clock, speed: float = 1) -> tuple[Trained, Scalar, Any]:
         """One step down `loss(params) -> (value, details)`. Returns the new weights, and the old value and details."""
         weights, moments = trained.weights, trained.moments
-        with_slope = jax.value_and_grad(
-            lambda w: loss(trained._replace(weights=w).params), has_aux=True
-        )  # alg: gradient
-        (old_loss, details), slope = with_slope(weights)  # alg: gradient
+
+        def loss_of(weights: Weights) -> tuple[Scalar, Any]:
+            return loss(trained._replace(weights=weights).params)
+
+        (old_loss, details), slope = jax.value_and_grad(loss_of, has_aux=True)(weights)  # alg: gradient
         norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(slope)))  # alg: clip
         old_loss = jnp.where(jnp.isinf(norm), norm, old_loss)  # or the gradient would be clipped to nothing, unnoticed
         excess = norm / self.max_grad_norm  # alg: clip
@@ -147,7 +148,7 @@ class Optimizer(Node):
         gradient = optax.tree.scale(jnp.where(too_long, 1 / excess, 1), slope)  # alg: clip
         if own := self.own:
             known = {"value": old_loss, "grad": gradient.params}
-            known["value_fn"] = lambda params: loss(trained._replace(weights=Weights.pack(params)).params)[0]
+            known["value_fn"] = lambda params: loss_of(Weights.pack(params))[0]
             change, moments = own.update(gradient.params, moments, weights.params, **known)
             weights = weights.moved(-speed, Weights.pack(change).arrays)
         else:

@@ -36,9 +36,8 @@ class BatchRenorm(nn.Module):
         own_mean, own_variance = x.mean(batch), x.var(batch)  # alg: batch
         own_spread, settled = jnp.sqrt(own_variance + 1e-3), batches.value >= self.settled_after  # alg: batch
         r = jax.lax.stop_gradient(jnp.where(settled, jnp.clip(own_spread / spread, 1 / 3, 3), 1))  # alg: correct
-        d = jax.lax.stop_gradient(
-            jnp.where(settled, jnp.clip((own_mean - mean.value) / spread, -5, 5), 0)
-        )  # alg: correct
+        shift = jnp.clip((own_mean - mean.value) / spread, -5, 5)  # alg: correct
+        d = jax.lax.stop_gradient(jnp.where(settled, shift, 0))  # alg: correct
         mean.value = self.momentum * mean.value + (1 - self.momentum) * own_mean  # alg: track
         variance.value = self.momentum * variance.value + (1 - self.momentum) * own_variance  # alg: track
         batches.value = batches.value + 1
