@@ -40,7 +40,8 @@ bench: .venv/installed-bench .peers/installed
 
 .peers/installed: benchmarks/side_by_side/peers.txt constraints.txt
 	$(PYTHON) -m venv .peers
-	.peers/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --requirement $<
+	grep --invert-match '^h5py' constraints.txt > .peers/constraints.txt  # TensorFlow needs an older one
+	.peers/bin/python -m pip install --quiet --disable-pip-version-check --constraint .peers/constraints.txt --requirement $<
 	.peers/bin/python -m pip install --quiet --disable-pip-version-check --no-deps dopamine-rl==4.1.2
 	touch $@
 
