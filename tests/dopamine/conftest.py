@@ -53,7 +53,7 @@ def resolve(load, monkeypatch, tmp_path):
     monkeypatch.setattr(AtariEnv, "__init__", game)
     monkeypatch.setattr(ControlEnv, "__init__", control)
     monkeypatch.setattr("steersman.run.run.first_progress", mock.MagicMock())
-    monkeypatch.setattr("steersman.run.run.Stepper", mock.Mock())
+    monkeypatch.setattr("steersman.run.run.stepper_for", mock.Mock())
 
     def settings(*given, agent=None):
         load(*given)

@@ -32,6 +32,9 @@ class Imagination(Replay):
     def short_runs(self) -> bool:
         return self.imagination
 
+    def can_wait(self, copies: int) -> bool:
+        return not self.imagination and super().can_wait(copies)
+
     def empty(self, example: Step, prepare: Prepare) -> Memory:
         store = super().empty(example, prepare)
         if not self.imagination:
@@ -48,8 +51,9 @@ class Imagination(Replay):
         return store._replace(model=LinearWorld.of(*latest(store.ring), failed))  # alg: refit
 
     def probing(self, store: Memory, action: Array, best: Callable[[], Array]) -> Array:
-        if not (model := store.model):
+        if not self.imagination:
             return action
+        model = store.model
         noise = action - (mean := best())
         aimed = jnp.clip(mean + PROBE * noise @ model.unknown + LASTING * noise, -1, 1)  # alg: probe
         return jnp.where(model.trusted, aimed, action)  # alg: probe

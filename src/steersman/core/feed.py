@@ -101,6 +101,7 @@ class Feed(Node):
     """Stores steps, and decides when an algorithm learns from which of them."""
 
     off_policy: ClassVar[bool] = False
+    teaches_at_ends: ClassVar[bool] = False  # of episodes, however many `quiet_rows` are left
 
     gamma: Share = option(0.99, "discount per step")
     frame_stack: Annotated[Count, Field(le=64)] = option(1, "latest observations that the agent sees together")
@@ -134,6 +135,14 @@ class Feed(Node):
         self, store: Any, state: Any, update: Update, prepare: Prepare, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Any, Any, Scalar]:
         """Runs the updates that are due. Returns the store, the algorithm's state and the sum of the losses."""
+        raise NotImplementedError
+
+    def can_wait(self, copies: int) -> bool:
+        """Whether most steps bring no update, and acting never looks into the store. They are then added in batches."""
+        return False
+
+    def quiet_rows(self, store: Any, clock: Clock) -> Scalar:
+        """If it `can_wait`: at least so many more steps of each copy will bring no update."""
         raise NotImplementedError
 
     def imagining(self, store: Any, update: Update, exploit: Exploit, prepare: Prepare) -> Update:

@@ -80,6 +80,11 @@ class Learner(struct.PyTreeNode):
 
     def restart(self, progress: Progress, frames: Array, fresh: Array, allowed: Array | None = None) -> Progress:
         """Begins an episode at `frames` in the `fresh` copies."""
+        store = self.algorithm.needs.restart(progress.store, frames, fresh)
+        return self.face(progress, frames, fresh, allowed)._replace(store=store)
+
+    def face(self, progress: Progress, frames: Array, fresh: Array, allowed: Array | None = None) -> Progress:
+        """As much of `restart` as the next choice depends on."""
         algorithm, (state, scalers) = self.algorithm, progress.policy
         first_carry = jax.vmap(algorithm.first_carry, axis_size=len(fresh))()
         if isinstance(algorithm, Informed):
@@ -88,7 +93,6 @@ class Learner(struct.PyTreeNode):
             )
         return progress._replace(
             policy=Learnt(state, algorithm.scaling.restart(scalers, frames, fresh)),
-            store=algorithm.needs.restart(progress.store, frames, fresh),
             stack=select(fresh, self.first_stack(frames), progress.stack),
             carry=select(fresh, first_carry, progress.carry),
             masks=(masks := progress.masks) and masks._replace(allowed=select(fresh, allowed, masks.allowed)),
@@ -109,7 +113,7 @@ class Learner(struct.PyTreeNode):
         masks = None if allowed is None else Masks(allowed, drawn=choice.action)
         return progress._replace(choice=choice._replace(action=permitted(choice.action, allowed, key)), masks=masks)
 
-    def observe(
+    def follow(
         self,
         progress: Progress,
         frames: Array,
@@ -118,8 +122,8 @@ class Learner(struct.PyTreeNode):
         ended: Array,
         allowed: Array | None = None,
         idle: Array | None = None,
-    ) -> Progress:
-        """Stores what the chosen actions led to, and runs the updates that are due."""
+    ) -> tuple[Progress, Step]:
+        """Takes in what the chosen actions led to, as far as the next choice depends on it if nothing is learnt."""
         algorithm, needs, choice = self.algorithm, self.algorithm.needs, progress.choice
         if algorithm.scaling.clip_rewards:
             rewards = jnp.clip(rewards, -1, 1)
@@ -132,8 +136,15 @@ class Learner(struct.PyTreeNode):
             action = choice.action if algorithm.off_policy else masks.drawn
             step = step._replace(action=action, allowed=masks.allowed, next_allowed=allowed)
             masks = masks._replace(allowed=allowed)  # type: ignore[arg-type]
+        policy = progress.policy._replace(scalers=scalers)
+        return progress._replace(policy=policy, clock=clock, stack=stack, carry=choice.carry, masks=masks), step
+
+    def observe(self, progress: Progress, *answer: Any) -> Progress:
+        """Stores the `answer` that `follow` takes, and runs the updates that are due."""
+        needs, old = self.algorithm.needs, progress.policy.scalers
+        progress, step = self.follow(progress, *answer)
+        scalers, clock = progress.policy.scalers, progress.clock
         # An on-policy feed must keep the very observation that was acted on: the old scaling, not the new.
-        old = progress.policy.scalers
         as_acted = functools.partial(self.prepare, scalers._replace(observations=old.observations, binary=old.binary))
         store = needs.add(progress.store, step, as_acted)  # alg: store
         scalers = scalers._replace(strides=needs.strides(store, clock, scalers.strides))
@@ -145,7 +156,7 @@ class Learner(struct.PyTreeNode):
 
         update = needs.imagining(store, self.update, exploit, prepare)
         store, (state, metrics), loss = needs.teach(store, taught, update, prepare, key, clock)
-        return Progress(Learnt(state, scalers), store, clock, stack, choice.carry, choice, loss, metrics, masks)
+        return progress._replace(policy=Learnt(state, scalers), store=store, loss=loss, metrics=metrics)
 
     def update(self, taught: tuple[Any, Array], key: PRNGKeyArray, batch: Any, clock: Clock) -> tuple[Any, Report]:
         state, report = self.algorithm.update(taught[0], key, batch, clock)

@@ -72,6 +72,8 @@ class ActionMap:
 
     def each(self, rows: np.ndarray) -> Any:
         """A sequence with one member of the space for each row."""
+        if type(space := self.space) is spaces.Discrete:  # what the rest comes to, in a third of the time
+            return np.add(rows, space.start, dtype=space.dtype, casting="unsafe")
         batch = self(rows)
         return batch if isinstance(batch, np.ndarray) else [member(batch, row) for row in range(len(rows))]
 

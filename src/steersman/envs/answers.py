@@ -1,5 +1,6 @@
 """What comes from a batch of environments, checked once."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from steersman.errors import NonFiniteError, UsageError
 Answer = tuple[Any, Any, Any, Any, Mapping[str, Any]]  # what `gymnasium.Env.step` returns
 HALTED = "halted"  # in a machine's `info`: a pause has broken this step off, so it teaches nothing
 LARGEST = float(np.finfo(np.float32).max)
+FEW = 12  # numbers, which Python checks sooner than NumPy does
 
 
 class Starts(NamedTuple):
@@ -75,7 +77,11 @@ def non_finite(quantity: str, at_step: int) -> NonFiniteError:
 
 
 def all_finite(array: np.ndarray) -> bool:
-    return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size  # twice as fast as all()
+    if array.dtype.kind != "f":
+        return True
+    if array.size <= FEW:
+        return all(map(math.isfinite, array.ravel().tolist()))
+    return np.count_nonzero(np.isfinite(array)) == array.size  # twice as fast as all()
 
 
 def _checked(space: Space, answer: Answer, step: int) -> tuple:
@@ -88,6 +94,7 @@ def _checked(space: Space, answer: Answer, step: int) -> tuple:
     frame, reward = checked_frame(space, observation, step), number("reward", reward)
     if not abs(reward) <= LARGEST:
         raise non_finite("reward", step)
-    terminated, truncated = bool(number("terminated", terminated)), bool(number("truncated", truncated))
+    if not type(terminated) is type(truncated) is bool:
+        terminated, truncated = bool(number("terminated", terminated)), bool(number("truncated", truncated))
     life_lost = (lost := info.get("life_lost")) is not None and bool(number("info['life_lost']", lost))
     return frame, reward, terminated, terminated or truncated, life_lost, observation, info

@@ -57,13 +57,15 @@ class Copies:
         return starts._replace(infos=self._with_masks(which, starts.infos, which)) if self._has_masks else starts
 
     def step(self, actions: Any) -> Steps:
-        answers = self.run({copy: functools.partial(step, action) for copy, action in enumerate(actions)})
-        steps = checked_steps(self._space, answers.values(), self.taken + 1)
-        self.taken += len(answers)
+        steps = checked_steps(self._space, self._answers(actions), self.taken + 1)
+        self.taken += self.count
         if self._has_masks:
-            going = [copy for copy in answers if not steps.terminated[copy]]
-            return steps._replace(infos=self._with_masks(answers, steps.infos, going))
+            going = [copy for copy in range(self.count) if not steps.terminated[copy]]
+            return steps._replace(infos=self._with_masks(range(self.count), steps.infos, going))
         return steps
+
+    def _answers(self, actions: Any) -> list[Answer]:
+        return [step(actions[copy], env) for copy, env in enumerate(self._envs)]
 
     def _with_masks(self, which: Iterable[int], infos: Sequence[Mapping[str, Any]], asked: Iterable[int]) -> list[Any]:
         masks = self.run(dict.fromkeys(asked, _action_masks))
@@ -93,6 +95,9 @@ class SpawnedCopies(Copies):
                 'Put your script\'s work under `if __name__ == "__main__":`, or leave spawn out.'
             ) from error
         self._pool.call("leave_ctrl_c_to_the_parent")
+
+    def _answers(self, actions: Any) -> list[Answer]:
+        return [*self.run({copy: functools.partial(step, action) for copy, action in enumerate(actions)}).values()]
 
     def run(self, jobs: Mapping[int, Job]) -> dict[int, Any]:
         results = self._pool.call("work", jobs)

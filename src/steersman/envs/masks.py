@@ -18,6 +18,8 @@ def allowed_by(
     actions: ActionMap, infos: Sequence[Mapping[str, Any]], ended: Sequence[bool] | None = None
 ) -> np.ndarray | None:
     """What each of the `infos` allows, or None if none of them says."""
+    if not any(infos):
+        return None
     masks = [info.get(KEY) for info in infos]
     if all(mask is None for mask in masks):
         return None

@@ -94,7 +94,8 @@ class NoisyDense(nn.Module):
         y = dense(self.size, mean, bias_init=mean, name="mean")(x)  # alg: noisy
         if self.has_rng("sample"):
             noise = jax.random.normal(self.make_rng("sample"), (inputs + self.size,))  # alg: noise
-            before, after = jnp.split(_held(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))), [inputs])  # alg: noise
+            noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))  # alg: noise
+            before, after = jnp.split(_held(noise) if x.size > inputs else noise, [inputs])  # alg: noise
             y += after * dense(self.size, spread, bias_init=spread, name="spread")(before * x)  # alg: noisy
         return y
 

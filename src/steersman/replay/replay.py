@@ -134,10 +134,19 @@ class Replay(Feed):
                 priorities = priorities.update(slots, report.errors, self.priority_alpha)  # alg: reprioritize
             return priorities, state, loss + report.loss
 
-        idle = jnp.maximum(self.warmup_steps, self.min_replay_size - 1)
-        since = jnp.maximum(clock.steps - store.ring.copies, idle)
+        since = jnp.maximum(clock.steps - store.ring.copies, self._idle_until)
         rounds = clock.steps // self.update_every - since // self.update_every  # alg: due
-        priorities, state, loss = jax.lax.fori_loop(
-            0, rounds * self.updates(store, clock), learn, (store.priorities, state, jnp.float32(0))
-        )  # alg: due
+        start = store.priorities, state, jnp.float32(0)
+        priorities, state, loss = jax.lax.fori_loop(0, rounds * self.updates(store, clock), learn, start)  # alg: due
         return store._replace(priorities=priorities), state, loss
+
+    def can_wait(self, copies: int) -> bool:
+        return self.update_every > copies
+
+    def quiet_rows(self, store: Memory, clock: Clock) -> Scalar:
+        due = (jnp.maximum(clock.steps, self._idle_until) // self.update_every + 1) * self.update_every
+        return (due - clock.steps - 1) // store.ring.copies
+
+    @property
+    def _idle_until(self) -> Scalar:
+        return jnp.maximum(self.warmup_steps, self.min_replay_size - 1)

@@ -57,6 +57,12 @@ class Rollout(Feed):
         state, loss = when(full, learn, (state, jnp.float32(0)))  # alg: rollout
         return store._replace(lengths=jnp.where(full, 0, store.lengths)), state, loss
 
+    def can_wait(self, copies: int) -> bool:
+        return self.rollout_steps > 1
+
+    def quiet_rows(self, store: Tape, clock: Clock) -> Scalar:
+        return self.rollout_steps - store.lengths.max() - 1
+
     def _row(self, step: Step) -> Trajectory:
         discount = jnp.where(step.terminated, jnp.float32(0), self.gamma)  # alg: discount
         valid = jnp.ones_like(step.ended)
@@ -72,6 +78,8 @@ class LastStep(Rollout):
 
 class Episodes(Rollout):
     """One whole episode at a time, padded with rows that are not `valid`: arrays shaped (rows, ...)."""
+
+    teaches_at_ends = True
 
     rollout_steps: Rows = option(1000, "a longer episode is learnt from in pieces of this many steps")
 

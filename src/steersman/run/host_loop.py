@@ -50,8 +50,8 @@ class HostLoop:
         if self._replayable:
             nested = isinstance(actions, list)
             kept = [spaces.flatten(self._env.action_space, action) for action in actions] if nested else actions.copy()
-            for history, action in zip(self._histories, kept, strict=True):
-                history.append(action)
+            for copy, history in enumerate(self._histories):
+                history.append(kept[copy])  # to iterate over an array ends in an exception, which is slow
         return self._copies.step(actions)
 
     def snapshot(self) -> dict[str, np.ndarray]:

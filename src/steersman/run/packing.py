@@ -24,14 +24,14 @@ class Packing:
     def __init__(self, structure: Any, leaves: Sequence[tuple[tuple[int, ...], Any]]) -> None:
         self._structure, self._leaves = structure, leaves
         self._places: list[slice | int] = []  # among the words, or among the large leaves
-        self.size = large = 0
+        self.size = self.large = 0  # words, and leaves
         for shape, dtype in leaves:
             if (size := math.prod(shape)) <= SMALL and dtype in PACKED_TYPES:
                 self._places.append(slice(self.size, self.size + size))
                 self.size += size
             else:
-                self._places.append(large)
-                large += 1
+                self._places.append(self.large)
+                self.large += 1
         self.numbers = structure.unflatten(range(len(leaves)))  # the tree, with the number of each leaf in its place
 
     def pack(self, leaves: Sequence[Any], xp: ModuleType = np, after: Sequence[Any] = ()) -> Packed:
@@ -51,6 +51,12 @@ class Packing:
             return packed.large[place]
         words = packed.words[place].reshape(shape)
         return words.astype(bool) if dtype.kind == "b" else words.view(dtype)
+
+    def column(self, rows: np.ndarray, number: int) -> np.ndarray:
+        """A view of one small leaf in each of the `rows` of words, through which it can be written. Flags are 0 or 1."""
+        shape, dtype = self._leaves[number]
+        words = rows[:, self._places[number]].reshape(len(rows), *shape, copy=False)
+        return words if dtype.kind == "b" else words.view(dtype)
 
     def unpack(self, packed: Packed) -> Any:
         return jax.tree.map(functools.partial(self.leaf, packed), self.numbers)

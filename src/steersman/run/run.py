@@ -22,6 +22,7 @@ from steersman.envs.room import Room
 from steersman.envs.source import Source
 from steersman.errors import UsageError
 from steersman.run.annealing import check_budget, idle_notice, spent_notice
+from steersman.run.batching import stepper_for
 from steersman.run.compiling import check_32_bits
 from steersman.run.episodes import EpisodeLog
 from steersman.run.ignored import check_options_are_read
@@ -31,7 +32,6 @@ from steersman.run.own_parts import check_whole
 from steersman.run.policy import Policy
 from steersman.run.precision import PrecisionWatch
 from steersman.run.recipe import Recipe
-from steersman.run.stepper import Stepper
 from steersman.run.stored import FrameDigests, stored_progress
 from steersman.storage.checkpoint import Checkpoint
 
@@ -74,7 +74,7 @@ class Run:
             if saved.header["in_loop"]:
                 self.in_loop = True
                 self.suspended = saved.groups.get("loop", {}) if recipe.has_env(saved.header["env"]) else {}
-        self._stepper, self.masked = Stepper(self.learner, progress, self.frames), progress.masks is not None
+        self._stepper, self.masked = stepper_for(self.learner, progress, self.frames), progress.masks is not None
         self.borrowed = int(progress.clock.steps) - self.log.steps  # the steps on the clock that a warm start brought
         if recipe.source and not recipe.restored:
             recipe.checked_source()
@@ -113,10 +113,8 @@ class Run:
 
     def expect_masks(self) -> None:
         if not self.masked:
-            self._stepper, self.masked = (
-                Stepper(self.learner, self.learner.with_masks(self.progress), self.frames),
-                True,
-            )
+            progress = self.learner.with_masks(self.progress)
+            self._stepper, self.masked = stepper_for(self.learner, progress, self.frames), True
 
     def adopt(self, learnt: Learnt) -> None:
         """Acts by `learnt` from the very next step."""
@@ -163,16 +161,17 @@ class Run:
             room = room if applied is None else room.after(self._stepper.actions[0], applied[0])
             self._move_to(room.told(steps.infos[0], self.action_map))
         if applied is not None:
-            self.progress = self.progress._replace(choice=self.progress.choice._replace(action=applied))  # type: ignore[arg-type]
-        numbers = np.array((steps.rewards, steps.terminated, steps.ended, steps.idle or self._none_idle), np.float32).T
+            self._stepper.apply(applied)
+        terminated, ended = steps.terminated, steps.ended
         if lives_lost := any(steps.lives_lost):
-            numbers[list(steps.lives_lost), 1:3] = True
-        self._stepper.step(steps.frames, numbers, allowed)  # alg: learn
+            terminated, ended = np.logical_or((terminated, ended), steps.lives_lost)
+        columns = steps.rewards, terminated, ended, steps.idle or self._none_idle
+        loss = self._stepper.step(steps.frames, columns, allowed)  # alg: learn
         self.frames, self.fresh = steps.frames, np.array(steps.ended)
         if lives_lost and (goes_on := steps.lives_lost & ~self.fresh).any():  # from the same frame
             self._stepper.begin(self.frames, goes_on, allowed)
         self.log.record(steps.rewards, steps.ended, reports, steps.idle)
-        if not math.isfinite(self._stepper.loss):
+        if not math.isfinite(loss):
             raise non_finite("loss", self.log.steps)
 
     def abandon(self) -> None:

@@ -1,7 +1,7 @@
 """A learner's progress, and the compiled calls that move it on by one step from the host."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -22,9 +22,14 @@ def _begin(learner: Learner, progress: Progress, frames: Array, numbers: Numbers
     return learner.choose(learner.restart(progress, frames, numbers[:, 2] > 0, allowed))
 
 
-def _observe(learner: Learner, progress: Progress, frames: Array, numbers: Numbers, allowed: Array | None) -> Progress:
+def answer_of(frames: Array, numbers: Numbers, allowed: Array | None) -> tuple[Any, ...]:
+    """As `Learner.observe` takes it."""
     terminated, ended, idle = numbers.T[1:] > 0
-    return learner.observe(progress, frames, numbers[:, 0], terminated, ended, allowed, idle if len(idle) > 1 else None)
+    return frames, numbers[:, 0], terminated, ended, allowed, idle if len(idle) > 1 else None
+
+
+def _observe(learner: Learner, progress: Progress, *inputs: Any) -> Progress:
+    return learner.observe(progress, *answer_of(*inputs))
 
 
 def _choose(learner: Learner, progress: Progress, *_: Any) -> Progress:
@@ -79,9 +84,9 @@ class Stepper:
     def actions(self) -> np.ndarray:
         return np.asarray(self._own.leaf(self._packed, self._own.numbers.choice.action))
 
-    @property
-    def loss(self) -> np.ndarray:
-        return self._own.leaf(self._packed, self._own.numbers.loss)
+    def apply(self, actions: np.ndarray) -> None:
+        """These were taken in place of the chosen ones."""
+        self.progress = self.progress._replace(choice=self.progress.choice._replace(action=actions))  # type: ignore[arg-type]
 
     def begin(self, frames: np.ndarray, fresh: np.ndarray, allowed: np.ndarray | None = None) -> None:
         """Starts the `fresh` copies from their frames, and chooses."""
@@ -92,8 +97,9 @@ class Stepper:
     def choose_again(self, frames: np.ndarray) -> None:
         self._run(_choose, frames, self._no_numbers, None)
 
-    def step(self, frames: np.ndarray, numbers: np.ndarray, allowed: np.ndarray | None = None) -> None:
-        """Stores, learns and chooses."""
+    def step(self, frames: np.ndarray, columns: Sequence[Any], allowed: np.ndarray | None = None) -> float:
+        """Stores, learns and chooses, given the `columns` of the `Numbers`. Returns the loss."""
+        numbers = np.array(columns, np.float32).T
         if self._compile_ahead:  # so that the compiler's memory is gone before an update needs its own
             for move in (_begin, _observe):
                 release_freed_memory()
@@ -106,6 +112,7 @@ class Stepper:
             self._run(_begin, frames, self._no_numbers, allowed)
         else:
             self._run(_step, frames, numbers, allowed)
+        return self._own.leaf(self._packed, self._own.numbers.loss)
 
     def _arguments(self, frames: np.ndarray, numbers: np.ndarray, allowed: np.ndarray | None) -> tuple[Any, ...]:
         masks = () if self._all is None else (self._all if allowed is None else allowed,)

@@ -1,0 +1,187 @@
+"""Acting by a small call at each step, and handing the steps over in a batch when an update is due.
+
+A call pays for each array that it may change, and a store has many. What acting changes fits in one row of words.
+The rows are also the record from which the steps are stored later, so a hand-over may come at any time without
+changing a bit of the result.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Scalar
+
+from steersman.core.feed import when
+from steersman.core.informed import Informed
+from steersman.core.learner import Learner, Progress
+from steersman.run.compiling import compiled
+from steersman.run.one_kernel import in_one_kernel
+from steersman.run.packing import Packed, Packing, packing_of
+from steersman.run.stepper import Stepper, answer_of
+
+STEP, BEGIN, CHOOSE = range(3)
+BATCH_WORDS, FEWEST_ROWS = 2**13, 16
+
+
+class Kept(NamedTuple):
+    """The part of a `Progress` that only a hand-over changes."""
+
+    state: Any
+    store: Any
+    loss: Any
+    metrics: Any
+    quiet_rows: Any
+
+
+class Row(NamedTuple):
+    """The rest of the progress, and what has come since."""
+
+    progress: Progress
+    learner: Learner
+    move: Any
+    frames: Any
+    columns: Any  # of the `Numbers`
+    allowed: Any
+
+    def whole(self, kept: Kept) -> Progress:
+        policy = self.progress.policy._replace(state=kept.state)
+        return self.progress._replace(policy=policy, store=kept.store, loss=kept.loss, metrics=kept.metrics)
+
+    @property
+    def answer(self) -> tuple[Any, ...]:
+        return answer_of(self.frames, self.columns.T, self.allowed)
+
+    @property
+    def start(self) -> tuple[Any, ...]:
+        return self.frames, self.columns[2] > 0, self.allowed
+
+
+def _apart(progress: Progress, quiet_rows: Any = np.int32(0)) -> tuple[Progress, Kept]:
+    kept = Kept(progress.policy.state, progress.store, progress.loss, progress.metrics, quiet_rows)
+    rest: Any = {"store": None, "loss": None, "metrics": None}
+    return progress._replace(policy=progress.policy._replace(state=None), **rest), kept
+
+
+@functools.partial(compiled, static=("packings",))
+def act(packings: tuple[Packing, Packing], words: Array, of_state: list, row_words: Array) -> Array:
+    """The words with which the next row begins."""
+    return in_one_kernel(functools.partial(_act, packings), words, of_state, row_words)
+
+
+def _act(packings: tuple[Packing, Packing], words: Array, of_state: list, row_words: Array) -> Array:
+    row, kept = packings[0].unpack(Packed(row_words, [])), packings[1]
+    state = jax.tree.map(functools.partial(kept.leaf, Packed(words, of_state)), kept.numbers.state)
+    learner, progress = row.learner, row.whole(Kept(state, None, None, None, None))
+    moves = [
+        lambda: _apart(learner.follow(progress, *row.answer)[0])[0],
+        lambda: _apart(learner.face(progress, *row.start))[0],
+        lambda: row.progress,
+    ]
+    moved = row._replace(progress=jax.lax.switch(row.move, moves)).whole(_apart(progress)[1])
+    return packing_of(row.progress).pack(jax.tree.leaves(_apart(learner.choose(moved))[0]), jnp).words
+
+
+@functools.partial(compiled, static=("packings",), donate=("large",))
+def hand_over(packings: tuple[Packing, Packing], words: Array, large: list, rows: Array, count: Scalar) -> Packed:
+    def take(index: Scalar, kept: Kept) -> Kept:
+        row = packings[0].unpack(Packed(rows[index], []))
+        learner, needs = row.learner, row.learner.algorithm.needs
+
+        def restart(store: Any) -> Any:
+            return learner.restart(row.whole(kept._replace(store=store)), *row.start).store
+
+        def observe(kept: Kept) -> Kept:
+            progress = learner.observe(row.whole(kept), *row.answer)
+            return _apart(progress, jnp.int32(needs.quiet_rows(progress.store, progress.clock)))[1]
+
+        return when(row.move == STEP, observe, kept._replace(store=when(row.move == BEGIN, restart, kept.store)))
+
+    kept = jax.lax.fori_loop(0, count, take, packings[1].unpack(Packed(words, large)))
+    return packings[1].pack(jax.tree.leaves(kept), jnp)
+
+
+class BatchingStepper:
+    """Does what a `Stepper` does."""
+
+    def __init__(self, row: Row, progress: Progress) -> None:
+        self._packings = of_row, _ = packing_of(row), packing_of(_apart(progress)[1])
+        self._own, self._at_ends = packing_of(row.progress), row.learner.algorithm.needs.teaches_at_ends
+        self._rows = np.tile(of_row.pack(jax.tree.leaves(row)).words, (max(FEWEST_ROWS, BATCH_WORDS // of_row.size), 1))
+        self._starts, self._masked = self._rows[:, : self._own.size], row.allowed is not None
+        places = of_row.numbers
+        self._actions, self._moves, self._frames, self._columns = (
+            of_row.column(self._rows, number)
+            for number in (places.progress.choice.action, places.move, places.frames, places.columns)
+        )
+        self._allowed = of_row.column(self._rows, places.allowed) if self._masked else None
+        self._of_state = packing_of(progress.policy.state).large  # they come first among the large
+        self._count, self._unpacked = 0, None
+        self.progress = progress
+
+    @property
+    def progress(self) -> Progress:
+        """Its large arrays are used up by the next step."""
+        if self._unpacked is None:
+            self._hand_over(self._count)
+            row = self._packings[0].unpack(Packed(self._rows[0].copy(), []))
+            self._unpacked = row.whole(self._packings[1].unpack(self._kept))
+        return self._unpacked
+
+    @progress.setter
+    def progress(self, progress: Progress) -> None:
+        rest, kept = _apart(progress)
+        self._starts[0] = self._own.pack(jax.tree.leaves(rest)).words
+        self._kept = self._packings[1].pack(jax.tree.leaves(kept))
+        self._acting = self._packings, self._kept.words, self._kept.large[: self._of_state]
+        self._count, self._quiet_rows, self._unpacked = 0, 0, None
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self._actions[self._count].copy()
+
+    def apply(self, actions: np.ndarray) -> None:
+        self._actions[self._count], self._unpacked = actions, None
+
+    def begin(self, frames: np.ndarray, fresh: np.ndarray, allowed: np.ndarray | None = None) -> None:
+        self._columns[self._count, 2] = fresh
+        self._move(BEGIN, frames, allowed, False)
+
+    def choose_again(self, frames: np.ndarray) -> None:
+        self._move(CHOOSE, frames, None, False)
+
+    def step(self, frames: np.ndarray, columns: Sequence[Any], allowed: np.ndarray | None = None) -> float:
+        self._columns[self._count] = columns
+        self._quiet_rows -= 1
+        due = self._quiet_rows < 0 or (self._at_ends and any(columns[2]))
+        self._move(STEP, frames, allowed, due)
+        return self._packings[1].leaf(self._kept, self._packings[1].numbers.loss) if due else 0.0
+
+    def _move(self, move: int, frames: np.ndarray, allowed: np.ndarray | None, due: bool) -> None:
+        at, self._unpacked = self._count, None
+        self._moves[at], self._frames[at] = move, frames
+        if self._masked:
+            self._allowed[at] = True if allowed is None else allowed
+        self._count = at + 1
+        if due or self._count == len(self._rows):
+            self._hand_over(at)
+        self._starts[self._count] = act(*self._acting, self._rows[at])
+
+    def _hand_over(self, last: int) -> None:
+        if self._count:
+            words, large = hand_over(self._packings, *self._kept, self._rows, np.int32(self._count))
+            self._kept, self._acting = Packed(np.asarray(words), large), (self._packings, words, large[: self._of_state])
+            self._quiet_rows = int(self._packings[1].leaf(self._kept, self._packings[1].numbers.quiet_rows))
+            self._starts[0], self._count = self._starts[last], 0
+
+
+def stepper_for(learner: Learner, progress: Progress, frames: np.ndarray) -> Stepper | BatchingStepper:
+    """Batches pay on a CPU, where most steps bring no update and each step is small."""
+    algorithm, allowed = learner.algorithm, progress.masks and progress.masks.allowed
+    if jax.default_backend() == "cpu" and algorithm.needs.can_wait(len(frames)) and not isinstance(algorithm, Informed):
+        row = Row(_apart(progress)[0], learner, np.int32(0), frames, np.zeros((4, len(frames)), np.float32), allowed)
+        if not packing_of(row).large:
+            return BatchingStepper(row, progress)
+    return Stepper(learner, progress, frames)
