@@ -17,8 +17,6 @@ run: .venv/installed-core
 site: .venv/installed-core
 	$(BIN)/steersman site --out site --manual .
 
-# Most of the tests' time is compiling. The tutorials and the installed wheel are tested without these flags.
-test test-all: export XLA_FLAGS += --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 unexport PYTHONDONTWRITEBYTECODE
 
 test: .venv/installed-dev

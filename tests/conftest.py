@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 import uuid
+from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,11 @@ from steersman.agents.registry import AGENTS
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
+
+# Most of the tests' time is compiling. The tutorials and the installed wheel are tested without these flags.
+if "optimization_level" not in (FLAGS := os.environ.get("XLA_FLAGS", "")):
+    plain = "--xla_cpu_use_fusion_emitters=false" if metadata.version("jaxlib").startswith("0.10.") else ""
+    os.environ["XLA_FLAGS"] = f"{FLAGS} --xla_backend_optimization_level=0 {plain}".strip()
 
 # Third parties' files, which are not in the repository: steering/linac4_rm.pcl, dopamine/gin and dopamine/baselines.
 if DATA := os.environ.get("STEERSMAN_TEST_DATA"):

@@ -9,9 +9,7 @@ import pytest
 from steersman.networks.convolution import convolve
 
 
-@pytest.mark.parametrize(
-    ("window", "stride"), [(8, 4), (4, 2), (3, 1), (5, 1), (4, 1), (5, 5), (3, 2), (2, 3), (7, 2)]
-)
+@pytest.mark.parametrize(("window", "stride"), [(8, 4), (4, 2), (3, 1), (5, 1), (4, 1), (5, 5), (3, 2), (2, 3), (7, 2)])
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 def test_the_gradient_is_that_of_jax(window, stride, padding):
     def gradients(function):

@@ -63,7 +63,7 @@ def sac_flop(race):
 
 def heat(name, seed, arguments):
     """One seed of a race: each library's seconds per step in the timed laps, seconds of compiling, and return."""
-    race, pythons = RACES[name], {"steersman": sys.executable} | dict.fromkeys(RACES[name].goals, arguments.peers)
+    race, pythons = RACES[name], {"steersman": sys.executable} | dict.fromkeys(RACES[name].peers, arguments.peers)
     with contextlib.ExitStack() as stack:
         turns = {
             library: stack.enter_context(entrant(python, library, name, seed, arguments.dopamine / GIN))
@@ -93,9 +93,9 @@ def show(name, heats):
 
     for library in heats[0]:
         times, ahead = all_of(library, "times"), ""
-        if goal := race.goals.get(library):
+        if library in race.peers:
             low, middle, high = np.percentile(times / all_of("steersman", "times"), [25, 50, 75])
-            ahead = f"{middle:.2f} ({low:.2f} to {high:.2f}); goal {goal}"
+            ahead = f"{middle:.2f} ({low:.2f} to {high:.2f})"
         elif race.width > 64:
             flop = all_of(library, "flop")
             ahead = f"{np.median(sac_flop(race) * flop / times):.0%} of sgemm's {1e-9 / np.median(flop):.0f} GFLOP/s"

@@ -1,8 +1,10 @@
 """Stable-Baselines3, and SBX, which is its interface on JAX."""
 
+import gymnasium
 import sbx
 import stable_baselines3
 import torch
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 torch.set_num_threads(1)
 
@@ -14,6 +16,8 @@ def options(race):
     if race.algorithm == "ppo":
         return chosen | {"n_steps": given["rollout"], "n_epochs": given["epochs"]}
     chosen |= {"buffer_size": given["capacity"], "learning_starts": given["warmup"]}
+    if race.algorithm == "crossq":
+        return chosen
     if race.algorithm == "sac":
         return chosen | {"tau": given["tau"]}
     chosen |= {"train_freq": given["every"], "target_update_interval": given["target_period"]}
@@ -22,11 +26,13 @@ def options(race):
 
 
 def train(library, race, seed, lap):
-    model = getattr(library, race.algorithm.upper())("MlpPolicy", race.env, seed=seed, **options(race))
+    copies, name = race.settings.get("copies", 1), "CrossQ" if race.algorithm == "crossq" else race.algorithm.upper()
+    env = DummyVecEnv([lambda: gymnasium.make(race.env)] * copies)  # its fastest for so cheap a task, and no Monitor
+    model = getattr(library, name)("MlpPolicy", env, seed=seed, **options(race))
 
     def after_step(*_):
         # One step late, so that a lap holds the update on its own rollout.
-        if model.num_timesteps > 1 and model.num_timesteps % race.lap_steps == 1:
+        if model.num_timesteps > copies and model.num_timesteps % race.lap_steps == copies:
             lap(race.lap_steps)
         return True
 

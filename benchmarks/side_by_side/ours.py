@@ -14,8 +14,11 @@ def options(race):
     chosen = {name: given[name] for name in ("batch_size", "learning_rate", "gamma")}
     chosen |= {"hidden_sizes": (race.width, race.width), "loop": "compiled" if race.pure_jax else "host"}
     if race.algorithm == "ppo":
+        chosen |= {"num_envs": given.get("copies", 1)}
         return chosen | UNSCALED | {"rollout_steps": given["rollout"], "epochs": given["epochs"]}
     chosen |= {"replay_capacity": given["capacity"], "warmup_steps": given["warmup"]}
+    if race.algorithm == "crossq":
+        return chosen
     if race.algorithm == "sac":
         return chosen | {"tau": given["tau"]}
     chosen |= {"update_every": given["every"], "target_period": given["target_period"], "epsilon": given["epsilon"]}

@@ -154,10 +154,10 @@ def test_a_run_survives_each_way_of_stopping_and_then_compiles_nothing(tmp_path,
         step = saved()
         assert stop == signal.SIGKILL or f"saved at step {step}." in text
     subprocess.run([*train, broken], check=True)
-    compiled = set(cache.iterdir())
+    compiled = set(cache.rglob("*"))
     subprocess.run([*train, tmp_path / "whole"], check=True)
     assert results(broken) == results(tmp_path / "whole")
-    assert set(cache.iterdir()) == compiled != set()
+    assert set(cache.rglob("*")) == compiled != set()
 
 
 @pytest.mark.filterwarnings("always")

@@ -56,7 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal without arrows or bars must not end a run
     sys.path.append("")  # so that my_module:MyLine-v0 finds a file in the current folder
     try:
-        app(arguments, prog_name="steersman")
+        app(arguments, prog_name="steersman", obj={"own_process": arguments is None})
     except (UsageError, NonFiniteError, MachineError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import Console
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from steersman.cli.assignments import gather
 from steersman.cli.display import show_selection, show_summary
@@ -19,6 +19,7 @@ from steersman.hooks.collectors import find_collectors
 
 
 def train(
+    context: Context,
     agent: Annotated[
         str | None, Argument(help="See `steersman list`, or module:Class.", show_default="per-naf2")
     ] = None,
@@ -75,12 +76,15 @@ def train(
     from steersman.envs.source import Source
     from steersman.hooks.watching import Watching
     from steersman.options import Whole, checked
+    from steersman.run.compiling import keep_executables
     from steersman.run.loading import as_recorded, resume
     from steersman.run.recipe import Recipe
     from steersman.run.settings import wants_host
     from steersman.storage.run_folder import RunFolder
 
     gc.freeze()  # or all that is imported by now would be searched again at the exit
+    if (context.obj or {}).get("own_process"):
+        keep_executables()
     name = checked("agent", agent or run.get("agent", "per-naf2"), str)
     env = checked("env", env or run.get("env", "awake"), str)
     steps = checked("steps", run.get("steps") if steps is None else steps, Whole | None)

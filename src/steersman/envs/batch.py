@@ -97,14 +97,18 @@ class SpawnedCopies(Copies):
         self._pool.call("leave_ctrl_c_to_the_parent")
 
     def _answers(self, actions: Any) -> list[Answer]:
-        return [*self.run({copy: functools.partial(step, action) for copy, action in enumerate(actions)}).values()]
+        return list(self._call("take", actions))  # each process is sent all, and one array is far less than the jobs
 
     def run(self, jobs: Mapping[int, Job]) -> dict[int, Any]:
-        results = self._pool.call("work", jobs)
+        results = self._call("work", jobs)
+        return {copy: results[copy] for copy in jobs}
+
+    def _call(self, method: str, argument: Any) -> tuple[Any, ...]:
+        results = self._pool.call(method, argument)
         for result in results:
             if isinstance(result, Exception):
                 raise result
-        return {copy: results[copy] for copy in jobs}
+        return results
 
 
 class _Worker(gymnasium.Wrapper):
@@ -116,6 +120,9 @@ class _Worker(gymnasium.Wrapper):
 
     def leave_ctrl_c_to_the_parent(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def take(self, actions: Any) -> Any:
+        return self.work({self._copy: functools.partial(step, actions[self._copy])})
 
     def work(self, jobs: Mapping[int, Job]) -> Any:
         try:

@@ -47,7 +47,7 @@ def _gradient(strides: tuple[int, ...], pads: Pads, inputs: tuple[Array, Array],
 
 
 def _of_inputs(shape: tuple[int, ...], w: Array, slope: Array, strides: tuple[int, ...], pads: Pads) -> Array:
-    """Each place within a stride counts as a channel, which spares the zeros between a transposed convolution's inputs."""
+    """Each place within a stride counts as a channel, which spares the zeros of a transposed convolution."""
     stride, size, before = np.array(strides), np.array(shape[1:3]), np.array(pads)[:, 0]
     window, (skipped, offset) = -(-np.array(w.shape[:2]) // stride), np.divmod(before, stride)  # in strides
     blocks = -(-(offset + size) // stride)

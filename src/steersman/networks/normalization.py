@@ -53,7 +53,7 @@ def normalized(norm: Norm, activation: Activation) -> Activation:
 
 @jax.custom_jvp
 def _unfused(x: Array) -> Array:
-    """The same numbers. XLA would fuse the layers on both sides with the norm's sums, and run at a fifth of the speed."""
+    """The same numbers. XLA would fuse the layers on both sides with the norm's sums, at a fifth of the speed."""
     return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=23)
 
 

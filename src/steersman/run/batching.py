@@ -59,8 +59,8 @@ class Row(NamedTuple):
         return self.frames, self.columns[2] > 0, self.allowed
 
 
-def _apart(progress: Progress, quiet_rows: Any = np.int32(0)) -> tuple[Progress, Kept]:
-    kept = Kept(progress.policy.state, progress.store, progress.loss, progress.metrics, quiet_rows)
+def _apart(progress: Progress) -> tuple[Progress, Kept]:
+    kept = Kept(progress.policy.state, progress.store, progress.loss, progress.metrics, np.int32(0))
     rest: Any = {"store": None, "loss": None, "metrics": None}
     return progress._replace(policy=progress.policy._replace(state=None), **rest), kept
 
@@ -95,7 +95,7 @@ def hand_over(packings: tuple[Packing, Packing], words: Array, large: list, rows
 
         def observe(kept: Kept) -> Kept:
             progress = learner.observe(row.whole(kept), *row.answer)
-            return _apart(progress, jnp.int32(needs.quiet_rows(progress.store, progress.clock)))[1]
+            return _apart(progress)[1]._replace(quiet_rows=needs.quiet_rows(progress.store, progress.clock))
 
         return when(row.move == STEP, observe, kept._replace(store=when(row.move == BEGIN, restart, kept.store)))
 
@@ -104,39 +104,36 @@ def hand_over(packings: tuple[Packing, Packing], words: Array, large: list, rows
 
 
 class BatchingStepper:
-    """Does what a `Stepper` does."""
+    """Does what a `Stepper` does. `_count` rows wait for a hand-over, and the next has the latest progress."""
 
     def __init__(self, row: Row, progress: Progress) -> None:
-        self._packings = of_row, _ = packing_of(row), packing_of(_apart(progress)[1])
-        self._own, self._at_ends = packing_of(row.progress), row.learner.algorithm.needs.teaches_at_ends
-        self._rows = np.tile(of_row.pack(jax.tree.leaves(row)).words, (max(FEWEST_ROWS, BATCH_WORDS // of_row.size), 1))
-        self._starts, self._masked = self._rows[:, : self._own.size], row.allowed is not None
-        places = of_row.numbers
-        self._actions, self._moves, self._frames, self._columns = (
-            of_row.column(self._rows, number)
-            for number in (places.progress.choice.action, places.move, places.frames, places.columns)
-        )
-        self._allowed = of_row.column(self._rows, places.allowed) if self._masked else None
-        self._of_state = packing_of(progress.policy.state).large  # they come first among the large
-        self._count, self._unpacked = 0, None
+        self._of_row, self._of_kept, self._of_start = map(packing_of, (row, _apart(progress)[1], row.progress))
+        words, places = self._of_row.pack(jax.tree.leaves(row)).words, self._of_row.numbers
+        self._rows = np.tile(words, (max(FEWEST_ROWS, BATCH_WORDS // len(words)), 1))
+        self._starts, column = self._rows[:, : self._of_start.size], functools.partial(self._of_row.column, self._rows)
+        self._actions, self._moves = column(places.progress.choice.action), column(places.move)
+        self._frames, self._columns = column(places.frames), column(places.columns)
+        self._allowed = None if row.allowed is None else column(places.allowed)
+        self._teaches_at_ends = row.learner.algorithm.needs.teaches_at_ends
+        self._large_in_state = packing_of(progress.policy.state).large
+        self._unpacked: Progress | None = None
         self.progress = progress
 
     @property
     def progress(self) -> Progress:
         """Its large arrays are used up by the next step."""
         if self._unpacked is None:
-            self._hand_over(self._count)
-            row = self._packings[0].unpack(Packed(self._rows[0].copy(), []))
-            self._unpacked = row.whole(self._packings[1].unpack(self._kept))
+            if self._count:
+                self._hand_over(self._count)
+            row = self._of_row.unpack(Packed(self._rows[0].copy(), []))
+            self._unpacked = row.whole(self._of_kept.unpack(self._kept))
         return self._unpacked
 
     @progress.setter
     def progress(self, progress: Progress) -> None:
-        rest, kept = _apart(progress)
-        self._starts[0] = self._own.pack(jax.tree.leaves(rest)).words
-        self._kept = self._packings[1].pack(jax.tree.leaves(kept))
-        self._acting = self._packings, self._kept.words, self._kept.large[: self._of_state]
-        self._count, self._quiet_rows, self._unpacked = 0, 0, None
+        start, kept = _apart(progress)
+        self._starts[0], self._unpacked = self._of_start.pack(jax.tree.leaves(start)).words, None
+        self._keep(*self._of_kept.pack(jax.tree.leaves(kept)))
 
     @property
     def actions(self) -> np.ndarray:
@@ -147,34 +144,38 @@ class BatchingStepper:
 
     def begin(self, frames: np.ndarray, fresh: np.ndarray, allowed: np.ndarray | None = None) -> None:
         self._columns[self._count, 2] = fresh
-        self._move(BEGIN, frames, allowed, False)
+        self._move(BEGIN, frames, allowed)
 
     def choose_again(self, frames: np.ndarray) -> None:
-        self._move(CHOOSE, frames, None, False)
+        self._move(CHOOSE, frames, None)
 
     def step(self, frames: np.ndarray, columns: Sequence[Any], allowed: np.ndarray | None = None) -> float:
         self._columns[self._count] = columns
         self._quiet_rows -= 1
-        due = self._quiet_rows < 0 or (self._at_ends and any(columns[2]))
+        due = self._quiet_rows < 0 or (self._teaches_at_ends and any(columns[2]))
         self._move(STEP, frames, allowed, due)
-        return self._packings[1].leaf(self._kept, self._packings[1].numbers.loss) if due else 0.0
+        return self._of_kept.leaf(self._kept, self._of_kept.numbers.loss) if due else 0.0
 
-    def _move(self, move: int, frames: np.ndarray, allowed: np.ndarray | None, due: bool) -> None:
-        at, self._unpacked = self._count, None
+    def _move(self, move: int, frames: np.ndarray, allowed: np.ndarray | None, due: bool = False) -> None:
+        at, following, self._unpacked = self._count, self._count + 1, None
         self._moves[at], self._frames[at] = move, frames
-        if self._masked:
+        if self._allowed is not None:
             self._allowed[at] = True if allowed is None else allowed
-        self._count = at + 1
-        if due or self._count == len(self._rows):
-            self._hand_over(at)
-        self._starts[self._count] = act(*self._acting, self._rows[at])
+        if due or following == len(self._rows):
+            self._hand_over(following)
+            following = 0
+        self._starts[following] = act(*self._acting, self._rows[at])
+        self._count = following
 
-    def _hand_over(self, last: int) -> None:
-        if self._count:
-            words, large = hand_over(self._packings, *self._kept, self._rows, np.int32(self._count))
-            self._kept, self._acting = Packed(np.asarray(words), large), (self._packings, words, large[: self._of_state])
-            self._quiet_rows = int(self._packings[1].leaf(self._kept, self._packings[1].numbers.quiet_rows))
-            self._starts[0], self._count = self._starts[last], 0
+    def _hand_over(self, count: int) -> None:
+        latest = self._count
+        self._keep(*hand_over((self._of_row, self._of_kept), *self._kept, self._rows, np.int32(count)))
+        self._starts[0] = self._starts[latest]
+
+    def _keep(self, words: Any, large: list[Any]) -> None:
+        self._kept, self._count = Packed(np.asarray(words), large), 0
+        self._acting = (self._of_row, self._of_kept), words, large[: self._large_in_state]
+        self._quiet_rows = int(self._of_kept.leaf(self._kept, self._of_kept.numbers.quiet_rows))
 
 
 def stepper_for(learner: Learner, progress: Progress, frames: np.ndarray) -> Stepper | BatchingStepper:

@@ -17,12 +17,13 @@ from steersman.envs.answers import non_finite
 from steersman.envs.masks import NONE_LEFT
 from steersman.envs.task import Episode, Outcome, Task, advance_all, allowed_in, begin_all, has_masks
 from steersman.errors import UsageError
-from steersman.run.compiling import compiled
+from steersman.run.compiling import Static, compiled
 from steersman.run.run import Run
 from steersman.storage.trees import from_arrays, to_arrays
 
 CHUNK_ROWS = 8192
 FAULTS = ("", "action", "observation", "reward", "loss", "mask")
+UNMASKED = Static(False)
 
 
 class World(NamedTuple):
@@ -49,16 +50,16 @@ def first_fault(**quantities: Array) -> Scalar:
     return fault
 
 
-@functools.partial(compiled, static=("masked",), donate=("progress", "world"))
+@functools.partial(compiled, donate=("progress", "world"))
 def run_chunk(
-    learner: Learner, task: Task, progress: Progress, world: World, rows: Scalar, masked: bool = False
+    learner: Learner, task: Task, progress: Progress, world: World, rows: Scalar, masked: Static = UNMASKED
 ) -> Chunk:
     """Up to `rows` steps of each copy. Stops at a non-finite number, before it is stored."""
     actions, has_room = ActionMap(task.action_space, learner.algorithm.handles), progress.masks is not None
 
     def allowed(episodes: Episode) -> Array | None:
         """All, where nothing is left: a target must have something to choose from."""
-        if not masked:
+        if not masked.value:
             return jnp.ones((len(episodes.seed), actions.form.choices), bool) if has_room else None
         masks = allowed_in(task, episodes, actions)
         return masks | ~actions.leaves_a_choice(masks)[:, None]
@@ -81,7 +82,7 @@ def run_chunk(
         progress = learner.choose(chunk.progress)
         episodes, outcome = advance_all(task, chunk.world.episodes, actions(progress.choice.action, jnp))  # alg: env
         fault = first_fault(action=progress.choice.action, observation=outcome.observation, reward=outcome.reward)
-        if masked:
+        if masked.value:
             can_go_on = actions.leaves_a_choice(allowed_in(task, chunk.world.episodes, actions)).all()
             fault = jnp.where(can_go_on, fault, FAULTS.index("mask"))
         row = record(outcome)
@@ -132,7 +133,7 @@ class CompiledLoop:
         rows = min(rows, CHUNK_ROWS, 1 + int(seconds * self._rows_per_second))
         world = World(*jax.device_put((self._episodes, run.fresh.copy(), run.seeds.copy())))
         advance = run_chunk.for_short_runs if run.learner.algorithm.needs.short_runs else run_chunk
-        chunk = advance(run.learner, self._task, run.progress, world, np.int32(rows), self._masked)
+        chunk = advance.kept(run.learner, self._task, run.progress, world, np.int32(rows), Static(self._masked))
         run.progress, self._episodes = chunk.progress, chunk.world.episodes
         run.fresh, run.seeds = np.array(chunk.world.fresh), np.array(chunk.world.seeds)
         log_chunk(run, chunk.rows, chunk.fault, chunk.records)

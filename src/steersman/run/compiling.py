@@ -1,10 +1,12 @@
 """How functions are compiled, and the cache on disk that spares later runs the wait."""
 
+import dataclasses
 import functools
 import hashlib
 import platform
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,9 +15,18 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from numpy._core._multiarray_umath import __cpu_features__  # what numpy.show_runtime() prints
 
 from steersman.errors import UsageError
+from steersman.run.executables import Executables
 
 FOLDER, THRESHOLD = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 PLAIN_KERNELS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}  # since refused
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """An argument that the compiled code is made for."""
+
+    value: Any
 
 
 def compiled(function: Callable[..., Any], static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Any:
@@ -72,6 +83,14 @@ class _Cache(threading.local):
 
 
 CACHE = _Cache()
+_executables: Executables | None = None
+
+
+def keep_executables() -> None:
+    """From now on `kept` calls go untraced. Only for a process in which no user's script can have patched our code."""
+    global _executables
+    if jax.config.jax_enable_compilation_cache and jax.default_backend() == "cpu":  # type: ignore[attr-defined]
+        _executables = Executables(Path(getattr(jax.config, FOLDER) or _folder(), f"executables-{_processor()}"))
 
 
 class _Compiled:
@@ -99,12 +118,25 @@ class _Compiled:
                 CACHE.borrow()
             return self._jitted(*arguments, **keywords)
 
+    def kept(self, *arguments: Any) -> Any:
+        """The same call, with no static argument. It takes too long to find for each step."""
+        check_32_bits()
+        found = _executables and _executables.compiled(self.__wrapped__, self._settings, arguments)
+        return (found or self)(*arguments)
+
+    def kept_shapes(self, *arguments: Any) -> Any:
+        found = _executables and _executables.shapes(self.__wrapped__, arguments)
+        return found or self._jitted.eval_shape(*arguments)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._jitted, name)
 
 
 @functools.cache
 def _folder() -> str:
-    # Nodes of a cluster share a home folder, but cannot all run the same machine code.
-    cpu = hashlib.sha256(repr((platform.machine(), __cpu_features__)).encode()).hexdigest()[:12]
-    return str(platformdirs.user_cache_path("steersman") / f"jax-{jax.__version__}-{cpu}")
+    return str(platformdirs.user_cache_path("steersman") / f"jax-{jax.__version__}-{_processor()}")
+
+
+def _processor() -> str:
+    """Nodes of a cluster share a home folder, but cannot all run the same machine code."""
+    return hashlib.sha256(repr((platform.machine(), __cpu_features__)).encode()).hexdigest()[:12]

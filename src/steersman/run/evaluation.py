@@ -1,7 +1,6 @@
 """Scoring the deterministic policy on starts that are the same for every agent and every run."""
 
 import contextlib
-import functools
 import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +22,7 @@ from steersman.envs.task_env import TaskEnv
 from steersman.envs.vector import Vectorised
 from steersman.envs.vector_copies import copies_of
 from steersman.errors import NonFiniteError, UsageError
-from steersman.run.compiling import check_32_bits, compiled_hastily
+from steersman.run.compiling import Static, check_32_bits, compiled_hastily
 from steersman.run.episodes import EpisodeLog
 from steersman.run.play import play
 from steersman.run.policy import Playing, Policy
@@ -95,8 +94,8 @@ def _global_randomness_kept() -> Iterator[None]:
 
 
 def _in_task(run: Run, policy: Policy, task: Task, seeds: np.ndarray) -> Evaluation:
-    play_all = _play_all_masked if policy.reads_masks and has_masks(task) else _play_all_plainly
-    (table, sums), first, last = jax.device_get(play_all(policy.learner, task, policy.learnt, seeds))
+    masked = Static(policy.reads_masks and has_masks(task))
+    (table, sums), first, last = jax.device_get(_play_all.kept(masked, policy.learner, task, policy.learnt, seeds))
     if not np.isfinite(sums["return"]).all():
         raise NonFiniteError("A return in evaluation is NaN or infinite: the task or the agent has diverged.")
     for column in (column for column in run.log.columns if column.name in table):
@@ -147,14 +146,16 @@ def _cap(run: Run, env: gymnasium.Env) -> int:
     return int(max(limits))
 
 
+@compiled_hastily
 def _play_all(
-    masked: bool, learner: Learner, task: Task, learnt: Learnt, seeds: jax.Array
+    masked: Static, learner: Learner, task: Task, learnt: Learnt, seeds: jax.Array
 ) -> tuple[Any, jax.Array, jax.Array]:
     """What each episode reports at its last step, and the sums over its steps; and its first and last frame."""
 
     def reported(episodes: Any, stacks: jax.Array, memory: Any) -> tuple:
         actions = ActionMap(task.action_space, learner.algorithm.handles)
-        rows, memory = learner.play(learnt, stacks, memory, allowed_in(task, episodes, actions) if masked else None)
+        allowed = allowed_in(task, episodes, actions) if masked.value else None
+        rows, memory = learner.play(learnt, stacks, memory, allowed)
         advanced, outcome = advance_all(task, episodes, actions(rows, jnp))
         return advanced, outcome, memory, {**outcome.info, "length": advanced.length, "return": outcome.reward}
 
@@ -170,6 +171,3 @@ def _play_all(
     start = jnp.ones(len(seeds), bool), episodes, stacks, memory, (row, {name: jnp.zeros(len(seeds)) for name in row})
     _, _, stacks, _, columns = jax.lax.while_loop(lambda play: play[0].any(), step, start)
     return columns, first, stacks[:, -1]
-
-
-_play_all_plainly, _play_all_masked = (compiled_hastily(functools.partial(_play_all, flag)) for flag in (False, True))

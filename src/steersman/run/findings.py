@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from steersman.agents.model_based.bayes import Bayes
 from steersman.agents.model_based.faults import GAIN, LEAST_GAIN, OFFSET, SOUND, STUCK
 from steersman.agents.model_based.matrix import MatrixController
 from steersman.agents.model_based.measuring import Measuring
@@ -46,6 +45,8 @@ def distrusted(run: Run) -> np.ndarray:
 
 def trusted_settings(run: Run) -> np.ndarray | None:
     """Those that the agent's model would leave, as shares of the knobs' ranges."""
+    from steersman.agents.model_based.bayes import Bayes  # and much of SciPy with it
+
     if not isinstance(run.learner.algorithm, Bayes) or not (state := run.progress.policy.state).held:
         return None
     return np.array(state.memory.centre, float)

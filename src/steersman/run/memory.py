@@ -25,10 +25,10 @@ _observe = compiled(Learner.observe, donate=("progress",))
 
 
 def first_progress(learner: Learner, frames: np.ndarray) -> Progress:
-    check_fits(size_of(shapes := init.eval_shape(learner, frames)))
+    check_fits(size_of(shapes := init.kept_shapes(learner, frames)))
     check_room_to_learn(learner, shapes)
     if size_of(shapes.store) < LARGE_STORE:
-        return init(learner, frames)
+        return init.kept(learner, frames)
     return _init_but_store(learner, frames)._replace(store=_init_store(learner, frames))
 
 

@@ -18,7 +18,8 @@ _WRITTEN_OUT = """
     bitcast_convert_type broadcast_in_dim concatenate dynamic_slice gather iota pad reshape slice split squeeze stack
     transpose unstack abs add add_any ceil clamp div floor integer_pow max min mul neg pow rem round sign square sub
     cos erf_inv exp expm1 log log1p logistic rsqrt sin sqrt tanh and eq ge gt is_finite le lt ne not or select_n xor
-    shift_left shift_right_arithmetic shift_right_logical random_bits random_fold_in random_split random_unwrap random_wrap
+    shift_left shift_right_arithmetic shift_right_logical
+    random_bits random_fold_in random_split random_unwrap random_wrap
 """
 WRITTEN_OUT = frozenset(_WRITTEN_OUT.split())
 REDUCTIONS = frozenset(("argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"))

@@ -53,7 +53,7 @@ class Packing:
         return words.astype(bool) if dtype.kind == "b" else words.view(dtype)
 
     def column(self, rows: np.ndarray, number: int) -> np.ndarray:
-        """A view of one small leaf in each of the `rows` of words, through which it can be written. Flags are 0 or 1."""
+        """A view, to write through, of one small leaf in each of the `rows` of words. Flags are 0 or 1."""
         shape, dtype = self._leaves[number]
         words = rows[:, self._places[number]].reshape(len(rows), *shape, copy=False)
         return words if dtype.kind == "b" else words.view(dtype)
