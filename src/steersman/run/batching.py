@@ -106,6 +106,9 @@ def hand_over(packings: tuple[Packing, Packing], words: Array, large: list, rows
 class BatchingStepper:
     """Does what a `Stepper` does. `_count` rows wait for a hand-over, and the next has the latest progress."""
 
+    _count: int
+    _acting: tuple[Any, ...]  # the arguments of `act`, but for the row
+
     def __init__(self, row: Row, progress: Progress) -> None:
         self._of_row, self._of_kept, self._of_start = map(packing_of, (row, _apart(progress)[1], row.progress))
         words, places = self._of_row.pack(jax.tree.leaves(row)).words, self._of_row.numbers
