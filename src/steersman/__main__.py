@@ -1,4 +1,4 @@
-from steersman.cli import main
+from steersman.cli import command
 
 if __name__ == "__main__":
-    main()
+    command()

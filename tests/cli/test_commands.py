@@ -198,3 +198,16 @@ def test_an_own_class_is_watched_stopped_early_evaluated_and_exported(run, tmp_p
     first, later = (json.loads(run(f"evaluate a/best --json --seed {seed}")[1])["evaluation"] for seed in (0, 3))
     assert first["returns"][3:] == later["returns"][:-3]
     assert run("export a --format numpy")[0] == 0
+
+
+@pytest.mark.heavy
+def test_executables_are_kept_unless_a_module_of_the_users_was_imported(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache := tmp_path / "cache"))
+    (tmp_path / "mine.py").write_text("def watch(agent, metrics): pass")
+    train = [*COMMAND, "train", "a2c", "CartPole-v1", "--steps", "40", "--eval-episodes", "0", "--out"]
+    subprocess.run([*train, "watched", "--callback", "mine:watch"], check=True, cwd=tmp_path)
+    assert not list(cache.glob("executables-*/*"))
+    for out in ("cold", "warm"):
+        subprocess.run([*train, out], check=True, cwd=tmp_path)
+        assert len(list(cache.glob("executables-*/*"))) == 3  # the shapes, the first weights and the loop
+    assert results(tmp_path / "warm") == results(tmp_path / "cold")

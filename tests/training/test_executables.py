@@ -44,7 +44,7 @@ def test_a_cache_that_cannot_be_written_changes_no_result(tmp_path):
     assert result(tmp_path / "file" / "cache", 4, [1, 2]) == ([2, 4], 1)
 
 
-@pytest.mark.parametrize("foreign", [Delayed(), Optimizer(optimizer="mine:adam"), Static(lambda: 0), Static(scaled)])
+@pytest.mark.parametrize("foreign", [Delayed(), Static(lambda: 0), Static(scaled)])
 def test_nothing_is_kept_that_may_depend_on_a_users_code(foreign, tmp_path):
     assert Executables(tmp_path).compiled(lambda *_: 1, {}, (foreign,)) is None
     assert Executables(tmp_path).compiled(lambda *_: 1, {}, (Optimizer(),))(Optimizer()) == 1

@@ -14,8 +14,7 @@ from steersman.options import Count, Share, option
 class Greedy(Algorithm):
     handles = ("discrete",)
 
-    # Higher than DQN's: without replay, only fresh mistakes keep an agent from forgetting what they cost.
-    epsilon: Share = option(0.15, "the chance of a random action, once it has fallen from 1")
+    epsilon: Share = option(0.05, "the chance of a random action, once it has fallen from 1")
     epsilon_fraction: Share = option(0.2, "the share of anneal_steps over which it falls")
     anneal_steps: Count = anneal_steps()
 

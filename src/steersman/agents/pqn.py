@@ -49,6 +49,7 @@ class PQN(Remembering, Greedy):
     epochs: Count = option(4, "passes over each rollout", traced=True)
     q_lambda: Share = option(0.7, "λ: 1 gives the returns of the exploring policy, 0 one-step Q-learning")
     dueling: bool = option(True, "predict a state's value and each action's advantage apart")
+    epsilon: float = 0.15  # above DQN's: without replay, only fresh mistakes keep it from forgetting what they cost
 
     @property
     def masks_in_targets(self) -> bool:

@@ -48,7 +48,12 @@ app.command()(explain)
 app.command()(site)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def command() -> None:
+    """`main` in a process of its own, where no script has run before it."""
+    main(own_process=True)
+
+
+def main(arguments: list[str] | None = None, own_process: bool = False) -> None:
     """Exits with 2 on a user's mistake, 1 on a NaN or a machine's fault, and 128 + the signal's number when stopped."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.showwarning = _show_warning
@@ -56,7 +61,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal without arrows or bars must not end a run
     sys.path.append("")  # so that my_module:MyLine-v0 finds a file in the current folder
     try:
-        app(arguments, prog_name="steersman", obj={"own_process": arguments is None})
+        app(arguments, prog_name="steersman", obj={"own_process": own_process})
     except (UsageError, NonFiniteError, MachineError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

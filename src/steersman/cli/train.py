@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from rich.console import Console
 from typer import Argument, Context, Option
 
+from steersman.agents.registry import CLASSES
 from steersman.cli.assignments import gather
 from steersman.cli.display import show_selection, show_summary
 from steersman.cli.folders import unused_run_folder
@@ -83,8 +84,6 @@ def train(
     from steersman.storage.run_folder import RunFolder
 
     gc.freeze()  # or all that is imported by now would be searched again at the exit
-    if (context.obj or {}).get("own_process"):
-        keep_executables()
     name = checked("agent", agent or run.get("agent", "per-naf2"), str)
     env = checked("env", env or run.get("env", "awake"), str)
     steps = checked("steps", run.get("steps") if steps is None else steps, Whole | None)
@@ -93,6 +92,10 @@ def train(
     recipe = Recipe.new(name, Source.named(env, env_options, host=wants_host(options)), seed, preset, options)
     recipe = as_recorded(recipe, {**options, "run": run}) if "format" in run else recipe
     assert recipe.source
+    # A module of the user's, once imported, could have changed anything.
+    imports = name not in CLASSES.values() or ":" in repr([env, callback, warm_start, *collectors, *options.values()])
+    if (context.obj or {}).get("own_process") and not imports:
+        keep_executables()
     watching = Watching(callback, callback_every, eval_every, patience, target_return)
     watching.checked(recipe.settings)  # before a warm start takes steps
     if names_file(env):

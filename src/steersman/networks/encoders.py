@@ -41,13 +41,14 @@ class NatureCNN(nn.Module):
 class DataEfficientCNN(nn.Module):
     """The two convolutions of van Hasselt et al. 2019, at a tenth of the Nature network's cost."""
 
+    kernel_init: nn.initializers.Initializer = XAVIER
     activation: Activation = nn.relu
 
     @nn.compact
     def __call__(self, x: Array) -> FeatureMap:
         padding = "VALID" if min(x.shape[1:3]) >= 25 else "SAME"
         for channels in (32, 64):
-            x = self.activation(Conv(channels, (5, 5), 5, padding, kernel_init=XAVIER)(x))
+            x = self.activation(Conv(channels, (5, 5), 5, padding, kernel_init=self.kernel_init)(x))
         return x
 
 

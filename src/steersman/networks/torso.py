@@ -134,7 +134,7 @@ class Torso(Node):
         if self.network == "nature":
             return NatureCNN(INITIALIZERS.get(self._initializer, XAVIER), self._padding, self._width, activation)(x)
         if self.network == "data-efficient":
-            return DataEfficientCNN(activation)(x)
+            return DataEfficientCNN(INITIALIZERS.get(self._initializer, XAVIER), activation)(x)
         if self.network == "impala":
             return ImpalaCNN(self._width, activation)(x)
         if self.network == "sac-ae":

@@ -16,10 +16,11 @@ from jaxtyping import Array, Scalar
 
 from steersman.core.feed import when
 from steersman.core.informed import Informed
-from steersman.core.learner import Learner, Progress
+from steersman.core.learner import Learner, Progress, check_form
 from steersman.run.compiling import compiled
 from steersman.run.one_kernel import in_one_kernel
 from steersman.run.packing import Packed, Packing, packing_of
+from steersman.run.signals import deferred_signals
 from steersman.run.stepper import Stepper, answer_of
 
 STEP, BEGIN, CHOOSE = range(3)
@@ -37,7 +38,7 @@ class Kept(NamedTuple):
 
 
 class Row(NamedTuple):
-    """The rest of the progress, and what has come since."""
+    """The rest of the progress as a move finds it, and what that move brings."""
 
     progress: Progress
     learner: Learner
@@ -81,11 +82,16 @@ def _act(packings: tuple[Packing, Packing], words: Array, of_state: list, row_wo
         lambda: row.progress,
     ]
     moved = row._replace(progress=jax.lax.switch(row.move, moves)).whole(_apart(progress)[1])
-    return packing_of(row.progress).pack(jax.tree.leaves(_apart(learner.choose(moved))[0]), jnp).words
+    check_form("The agent's", row.progress, chosen := _apart(learner.choose(moved))[0])
+    return packing_of(row.progress).pack(jax.tree.leaves(chosen), jnp).words
 
 
-@functools.partial(compiled, static=("packings",), donate=("large",))
-def hand_over(packings: tuple[Packing, Packing], words: Array, large: list, rows: Array, count: Scalar) -> Packed:
+@functools.partial(compiled, static=("packings", "has_steps"), donate=("large",))
+def hand_over(
+    packings: tuple[Packing, Packing], words: Array, large: list, rows: Array, count: Scalar, has_steps: bool = True
+) -> Packed:
+    """Stores the first `count` of the `rows`, and runs their updates. Without steps, no update is even traced."""
+
     def take(index: Scalar, kept: Kept) -> Kept:
         row = packings[0].unpack(Packed(rows[index], []))
         learner, needs = row.learner, row.learner.algorithm.needs
@@ -97,7 +103,8 @@ def hand_over(packings: tuple[Packing, Packing], words: Array, large: list, rows
             progress = learner.observe(row.whole(kept), *row.answer)
             return _apart(progress)[1]._replace(quiet_rows=needs.quiet_rows(progress.store, progress.clock))
 
-        return when(row.move == STEP, observe, kept._replace(store=when(row.move == BEGIN, restart, kept.store)))
+        kept = kept._replace(store=when(row.move == BEGIN, restart, kept.store))
+        return when(row.move == STEP, observe, kept) if has_steps else kept
 
     kept = jax.lax.fori_loop(0, count, take, packings[1].unpack(Packed(words, large)))
     return packings[1].pack(jax.tree.leaves(kept), jnp)
@@ -126,8 +133,9 @@ class BatchingStepper:
     def progress(self) -> Progress:
         """Its large arrays are used up by the next step."""
         if self._unpacked is None:
-            if self._count:
-                self._hand_over(self._count)
+            if self._count and not any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in self._kept.large):
+                with deferred_signals():  # since whoever only reads expects no harm from Ctrl-C
+                    self._hand_over(self._count, STEP in self._moves[: self._count])
             row = self._of_row.unpack(Packed(self._rows[0].copy(), []))
             self._unpacked = row.whole(self._of_kept.unpack(self._kept))
         return self._unpacked
@@ -141,6 +149,10 @@ class BatchingStepper:
     @property
     def actions(self) -> np.ndarray:
         return self._actions[self._count].copy()
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return self._of_row.leaf(Packed(self._rows[self._count], []), self._of_row.numbers.progress.masks.allowed)
 
     def apply(self, actions: np.ndarray) -> None:
         self._actions[self._count], self._unpacked = actions, None
@@ -170,9 +182,9 @@ class BatchingStepper:
         self._starts[following] = act(*self._acting, self._rows[at])
         self._count = following
 
-    def _hand_over(self, count: int) -> None:
+    def _hand_over(self, count: int, has_steps: bool = True) -> None:
         latest = self._count
-        self._keep(*hand_over((self._of_row, self._of_kept), *self._kept, self._rows, np.int32(count)))
+        self._keep(*hand_over((self._of_row, self._of_kept), *self._kept, self._rows, np.int32(count), has_steps))
         self._starts[0] = self._starts[latest]
 
     def _keep(self, words: Any, large: list[Any]) -> None:
@@ -184,7 +196,9 @@ class BatchingStepper:
 def stepper_for(learner: Learner, progress: Progress, frames: np.ndarray) -> Stepper | BatchingStepper:
     """Batches pay on a CPU, where most steps bring no update and each step is small."""
     algorithm, allowed = learner.algorithm, progress.masks and progress.masks.allowed
-    if jax.default_backend() == "cpu" and algorithm.needs.can_wait(len(frames)) and not isinstance(algorithm, Informed):
+    ours = type(algorithm.needs).__module__.startswith("steersman.")  # a user's subclass may teach at other times
+    waits = ours and algorithm.needs.can_wait(len(frames)) and not isinstance(algorithm, Informed)
+    if waits and jax.default_backend() == "cpu":
         row = Row(_apart(progress)[0], learner, np.int32(0), frames, np.zeros((4, len(frames)), np.float32), allowed)
         if not packing_of(row).large:
             return BatchingStepper(row, progress)

@@ -87,7 +87,7 @@ _executables: Executables | None = None
 
 
 def keep_executables() -> None:
-    """From now on `kept` calls go untraced. Only for a process in which no user's script can have patched our code."""
+    """From now on `kept` calls go untraced. Only for a process in which no code of the user's has run."""
     global _executables
     if jax.config.jax_enable_compilation_cache and jax.default_backend() == "cpu":  # type: ignore[attr-defined]
         _executables = Executables(Path(getattr(jax.config, FOLDER) or _folder(), f"executables-{_processor()}"))
@@ -119,7 +119,7 @@ class _Compiled:
             return self._jitted(*arguments, **keywords)
 
     def kept(self, *arguments: Any) -> Any:
-        """The same call, with no static argument. It takes too long to find for each step."""
+        """The same call, by a kept executable if there may be one. The search is too slow to make at each step."""
         check_32_bits()
         found = _executables and _executables.compiled(self.__wrapped__, self._settings, arguments)
         return (found or self)(*arguments)

@@ -1,7 +1,7 @@
 """Compiled functions on disk, found without tracing them. JAX's own cache needs the trace, which takes seconds.
 
 That is sound only where the arguments and this package's files decide the whole program. So a function is kept only
-if none of its arguments names code from elsewhere, and only in a process of the `steersman` command.
+if none of its arguments holds code from elsewhere, and only in a process that has imported none of the user's.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import psutil
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from steersman.files import replacing
@@ -78,9 +79,8 @@ def _thawed(stored: tuple[Any, ...]) -> Any:
 
 class _OnlyOurs(pickle.Pickler):
     def persistent_id(self, part: Any) -> None:
-        is_code = isinstance(part, type | FunctionType)
-        if (is_code and part.__module__.partition(".")[0] not in OURS) or (isinstance(part, str) and ":" in part):
-            raise pickle.PicklingError(f"{part} is, or may name, code from elsewhere")
+        if isinstance(part, type | FunctionType) and part.__module__.partition(".")[0] not in OURS:
+            raise pickle.PicklingError(f"{part} is from elsewhere")
 
 
 def _key(function: Callable[..., Any], form: str, arguments: Any) -> str | None:
@@ -92,13 +92,17 @@ def _key(function: Callable[..., Any], form: str, arguments: Any) -> str | None:
     except (pickle.PicklingError, AttributeError, TypeError, ValueError):
         return None
     types = [repr(jax.typeof(leaf)) for leaf in leaves]
-    named = function.__module__, function.__qualname__, form, types, _surroundings()
-    return hashlib.sha256(repr(named).encode() + spelt.getvalue()).hexdigest()
+    settings = sorted(jax.config.values.items()), os.environ.get("XLA_FLAGS")
+    named = function.__module__, function.__qualname__, form, types, settings, _sources()
+    return _sources() and hashlib.sha256(repr(named).encode() + spelt.getvalue()).hexdigest()
 
 
 @functools.cache
-def _surroundings() -> str:
-    files = sorted(path for path in Path(__file__).parents[1].rglob("*.*") if path.suffix != ".pyc")
-    stamps = [(str(path), (found := path.stat()).st_size, found.st_mtime_ns) for path in files]
-    flags = sorted((name, value) for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_")))
-    return hashlib.sha256(repr((stamps, flags, [*map(metadata.version, LIBRARIES)])).encode()).hexdigest()
+def _sources() -> str | None:
+    """A digest of the code that runs, unless its files have changed since it may have been imported."""
+    digest, started = hashlib.sha256(repr([*map(metadata.version, LIBRARIES)]).encode()), psutil.Process().create_time()
+    for path in sorted(Path(__file__).parents[1].rglob("[!.]*.py")):
+        digest.update(path.read_bytes())
+        if path.stat().st_mtime > started:
+            return None
+    return digest.hexdigest()

@@ -23,13 +23,15 @@ _WRITTEN_OUT = """
 """
 WRITTEN_OUT = frozenset(_WRITTEN_OUT.split())
 REDUCTIONS = frozenset(("argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"))
-LONGEST_REDUCTION = 1024
+LONGEST_REDUCTION = 1024  # a longer one goes to a library
+LARGEST_RESULT = 2**15  # a larger one may be shared among threads
+KNOWN = jax.__version_info__ < (0, 13)  # these limits are XLA's own, and it fails to compile what passes them
 
 
 def in_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`, which must be one array, within compiled code. Where it cannot be one, it is many."""
     jitted = jax.jit(function)
-    fits, result = _fits(jitted.trace(*arguments).jaxpr.jaxpr), jitted(*arguments)
+    fits, result = KNOWN and _fits(jitted.trace(*arguments).jaxpr.jaxpr), jitted(*arguments)
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false") if fits else result
 
 
@@ -39,7 +41,10 @@ def _fits(jaxpr: Jaxpr) -> bool:
 
 def _is_written_out(equation: JaxprEqn) -> bool:
     name, operands = equation.primitive.name, list[Any](each.aval for each in equation.invars)
-    if name == "dot_general":  # with a vector
+    if any(each.aval.size > LARGEST_RESULT for each in list[Any](equation.outvars)):
+        return False
+    if name == "dot_general":  # of a vector with a matrix, or else a reduction
         summed = math.prod(operands[0].shape[axis] for axis in equation.params["dimension_numbers"][0][0])
-        return summed in (each.size for each in operands)
+        vectors = [each.size for each in operands].count(summed)
+        return vectors == 1 or (vectors == 2 and summed <= LONGEST_REDUCTION)
     return operands[0].size <= LONGEST_REDUCTION if name in REDUCTIONS else name in WRITTEN_OUT

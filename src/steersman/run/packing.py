@@ -24,7 +24,7 @@ class Packing:
     def __init__(self, structure: Any, leaves: Sequence[tuple[tuple[int, ...], Any]]) -> None:
         self._structure, self._leaves = structure, leaves
         self._places: list[slice | int] = []  # among the words, or among the large leaves
-        self.size = self.large = 0  # words, and leaves
+        self.size = self.large = 0  # how many words there are, and how many large leaves
         for shape, dtype in leaves:
             if (size := math.prod(shape)) <= SMALL and dtype in PACKED_TYPES:
                 self._places.append(slice(self.size, self.size + size))

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -79,6 +79,9 @@ class Run:
         if recipe.source and not recipe.restored:
             recipe.checked_source()
 
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("An agent cannot be copied or pickled. Use its save, and steersman.load.")
+
     @property
     def progress(self) -> Progress:
         """Its large arrays are used up by the next step."""
@@ -133,8 +136,8 @@ class Run:
     def allow(self, allowed: np.ndarray) -> None:
         """Chooses again, under these masks."""
         self.expect_masks()
-        masks: Any = self.progress.masks
-        if not np.array_equal(masks.allowed, allowed):
+        if not np.array_equal(self._stepper.allowed, allowed):
+            masks: Any = self.progress.masks
             self.progress = self.progress._replace(masks=masks._replace(allowed=allowed))
             self.adopt(self.progress.policy)
 

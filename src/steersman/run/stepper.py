@@ -84,6 +84,10 @@ class Stepper:
     def actions(self) -> np.ndarray:
         return np.asarray(self._own.leaf(self._packed, self._own.numbers.choice.action))
 
+    @property
+    def allowed(self) -> np.ndarray:
+        return self._own.leaf(self._packed, self._own.numbers.masks.allowed)
+
     def apply(self, actions: np.ndarray) -> None:
         """These were taken in place of the chosen ones."""
         self.progress = self.progress._replace(choice=self.progress.choice._replace(action=actions))  # type: ignore[arg-type]
