@@ -20,7 +20,8 @@ class Node(struct.PyTreeNode):
 
     def __init_subclass__(cls, **options: Any) -> None:
         cls.__annotations__ = {**inspect.get_annotations(cls), "_class": tuple}
-        for name, field in getattr(cls, "__dataclass_fields__", {}).items():
+        of_bases = [getattr(base, "__dataclass_fields__", {}) for base in reversed(cls.__mro__[1:])]
+        for name, field in {name: field for fields in of_bases for name, field in fields.items()}.items():
             # A new default keeps what was declared of the field, but a seal. Unannotated, a dataclass would ignore it.
             default = vars(cls).get(name, field)
             if field.metadata.keys() - {"sealed"} and not isinstance(default, dataclasses.Field | property):
