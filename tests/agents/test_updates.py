@@ -335,7 +335,8 @@ def test_crossq_normalises_both_halves_together_and_delays_its_actor():
 
     def twins(params):
         each = (jax.tree.map(lambda array, twin=twin: array[twin], params) for twin in range(2))
-        return np.array([linear(p, standard * p["BatchRenorm_0"]["scale"] + p["BatchRenorm_0"]["bias"]) for p in each])
+        outputs = [linear(p, standard * p["BatchRenorm_0"]["scale"] + p["BatchRenorm_0"]["bias"]) for p in each]
+        return np.array(outputs) / 10  # since rewards are scaled
 
     y = batch.reward + batch.discount * (twins(unpack(state.critic.weights))[:, 5:, 0].min(axis=0) - 0.5 * log_prob)
     once, _ = update(agent, state, KEY, batch, CLOCK)

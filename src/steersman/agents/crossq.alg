@@ -27,6 +27,7 @@ Draw the weights of two critics $Q_1$, $Q_2$ and the actor $\pi$ at random  @ cr
 Draw $a' \sim \pi(\cdot \mid s')$  @ crossq.next
 > replace sac.target
 Work out $Q_i(s, a)$ and $Q_i(s', a')$ in one pass  @ crossq.joint
+! Where rewards are scaled, a $Q$ is a tenth of its network's output, whose jitter would drown such small values.
   with each unit standardised over both halves, $(x - \mu_B) / \sigma_B$  @ normalization.batch
   after 100,000 updates, corrected toward $(x - \mu) / \sigma$  @ normalization.correct
   * No gradient flows through the correction.

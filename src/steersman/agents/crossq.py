@@ -45,6 +45,11 @@ class CrossQ(SAC):
     def wide(self) -> Torso:
         return self.torso.replace(hidden_sizes=tuple(self.critic_width * size for size in self.torso.hidden_sizes))
 
+    @property
+    def unit(self) -> float:
+        """Of the critics' output. Normalised features make it jitter, by enough to drown returns that are near 1."""
+        return 0.1 if self.scaling.scale_rewards else 1.0
+
     def check(self, copies: int) -> None:
         if self.needs.batch_size < 2:
             raise UsageError("crossq normalises over a batch, so it needs a batch_size of 2 or more.")
@@ -57,7 +62,7 @@ class CrossQ(SAC):
         return State(actor, critic, self.first_temperature(), updates=jnp.int32(0))  # alg: init
 
     def q(self, params: Any, obs: Array, action: Array | None) -> Array:
-        return q_values(self.wide, params, obs, action)
+        return self.unit * q_values(self.wide, params, obs, action)
 
     def update(self, state: Any, key: PRNGKeyArray, batch: Batch, clock: Clock) -> tuple[Any, Report]:
         next_key, actor_key = jax.random.split(key)
@@ -67,6 +72,7 @@ class CrossQ(SAC):
 
         def critic_loss(params: Any) -> tuple[Scalar, tuple]:
             q, statistics = q_values_in_training(self.wide, params, obs, action)  # alg: joint
+            q = self.unit * q  # alg: joint
             next_q = jax.lax.stop_gradient(q[:, 1].min(axis=0))  # alg: target
             y = batch.reward + batch.discount * (next_q - alpha * next_log_prob)  # alg: target
             errors = y - q[:, 0]  # alg: critic
