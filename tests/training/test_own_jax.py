@@ -49,7 +49,7 @@ def test_only_our_code_is_in_our_cache_and_their_settings_stay(threshold, in_the
         [sys.executable, "-c", PROGRAM, threshold], cwd=tmp_path, env=variables, text=True
     )
     ours, theirs = ({path.name.split("-")[0] for path in tmp_path.glob(f"{at}/jit*")} for at in ("steersman/*", "own"))
-    assert {"jit_init", "jit_packed_call"} <= ours
+    assert {"jit_init", "jit_act", "jit_hand_over"} <= ours
     assert not {"jit_inside", "jit_afterwards", "jit_elsewhere"} & ours
     assert (theirs, changed.split()) == (in_their_cache, ["jax_cpu_enable_async_dispatch"])
 

@@ -20,7 +20,6 @@ from steersman.hooks.collectors import find_collectors
 
 
 def train(
-    context: Context,
     agent: Annotated[
         str | None, Argument(help="See `steersman list`, or module:Class.", show_default="per-naf2")
     ] = None,
@@ -57,6 +56,7 @@ def train(
     warm_start_steps: Annotated[
         int | None, Option(help="How many of the steps that agent steers, or how many of a log's newest to use.")
     ] = None,
+    context: Context = None,  # type: ignore[assignment]  # Typer fills it in
 ) -> None:
     """Train an agent. The same command with the same --out resumes."""
     options, env_options, run = gather(config, assignments)
@@ -94,7 +94,7 @@ def train(
     assert recipe.source
     # A module of the user's, once imported, could have changed anything.
     imports = name not in CLASSES.values() or ":" in repr([env, callback, warm_start, *collectors, *options.values()])
-    if (context.obj or {}).get("own_process") and not imports:
+    if context and (context.obj or {}).get("own_process") and not imports:
         keep_executables()
     watching = Watching(callback, callback_every, eval_every, patience, target_return)
     watching.checked(recipe.settings)  # before a warm start takes steps
