@@ -20,7 +20,7 @@ site: .venv/installed-core
 unexport PYTHONDONTWRITEBYTECODE
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 -m "not heavy"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not heavy"
 
 test-all: test .venv/installed-heavy
 	$(BIN)/pytest -n 2 --dist loadfile -m heavy

@@ -10,6 +10,8 @@ from steersman.options import options_of
 from steersman.run.compiled_loop import run_chunk
 from steersman.run.settings import defaults
 
+pytestmark = pytest.mark.heavy
+
 SHARED = {"hidden_sizes": [16], "gamma": 0.8, "learning_rate": 5e-3, "batch_size": 16, "replay_capacity": 256}
 QUICK = {"warmup_steps": 50, "update_every": 1, "tau": 0.05, "target_period": 30, "rollout_steps": 32, "epochs": 4}
 OWN = {
@@ -36,9 +38,8 @@ LEARNERS = [
     for name, entry in AGENTS.items()
     if entry.source.rpartition(".")[0] == "steersman.agents" and name not in (*LABS, *SETTINGS_OF_OTHERS)
 ]
-QUICK_ON_HOST = ("per-naf2", "dqn", "ppo")  # one of each family, since every case compiles anew
 CASES = [
-    pytest.param(name, kind, loop, marks=() if loop == "compiled" or name in QUICK_ON_HOST else pytest.mark.heavy)
+    (name, kind, loop)
     for name in LEARNERS
     for kind in defaults(name).algorithm.handles
     if kind != "factored"  # which test_actions.py has
@@ -69,7 +70,6 @@ def test_it_learns_and_resumes_exactly(name, kind, loop, tmp_path):
     np.testing.assert_allclose(resumed.value(CUES), 0.8, atol=0.25)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", LABS)
 def test_an_agent_of_the_labs_learns_and_resumes_exactly_whether_or_not_it_is_inspected(name, tmp_path):
     agent = new(name, "discrete", n_step=1, **LABS[name]).learn(1001, out=tmp_path, collectors=["csv"], eval_episodes=0)
@@ -127,7 +127,6 @@ def test_a_policy_draws_its_actions_with_the_probabilities_that_it_gives():
         agent.q_value(CUES)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["dqn", "c51", "qr-dqn", "iqn", "rainbow"])
 def test_all_switches_work_together_on_each_q_learner(name):
     switches = {"double": True, "dueling": True, "noisy": True, "prioritized": True, "n_step": 2}
@@ -136,7 +135,6 @@ def test_all_switches_work_together_on_each_q_learner(name):
     assert agent.predict(CUES, deterministic=True)[0].tolist() == [-1, 0]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("loss", ["two-hot", "gaussian-histogram"])
 def test_dqn_learns_by_classification(loss):
     agent = new("dqn", "discrete", loss=loss, v_min=-1, v_max=2).learn(1500)

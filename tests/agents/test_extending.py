@@ -14,6 +14,8 @@ from steersman.options import settings_of
 from steersman.presets import all_presets
 from steersman.run.settings import resolve, settings_of_preset
 
+pytestmark = pytest.mark.heavy
+
 DQN = {"preset": "default", "hidden_sizes": [8], "warmup_steps": 20, "replay_capacity": 500}
 PPO = {"preset": "default", "hidden_sizes": [8], "rollout_steps": 64, "batch_size": 16}
 KERNEL = "online.MLP_0.Dense_0.kernel"

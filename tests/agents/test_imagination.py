@@ -16,6 +16,8 @@ from steersman.cli.display import show_summary
 from steersman.presets import all_presets
 from steersman.run.compiling import compiled_hastily
 
+pytestmark = pytest.mark.heavy
+
 fit, step, advice = map(compiled_hastily, (LinearWorld.of, LinearWorld.step, LinearWorld.advice))
 ROWS, GOLDEN, WEIGHTS = 60, np.array([0.4, -0.3, 0.2]), np.array([0.5, 1, 1.5])
 

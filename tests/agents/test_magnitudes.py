@@ -11,6 +11,8 @@ import steersman
 from steersman import NonFiniteError, UsageError
 from steersman.extend import Outcome, Task
 
+pytestmark = pytest.mark.heavy
+
 NUMBERS = np.array([[-0.8], [0.0], [0.8]])
 
 
@@ -73,14 +75,12 @@ class Offset(Task):
         return number, Outcome(self.seen * (number + action), -self.paid * (number + action)[0] ** 2, terminated=True)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("seen", "paid"), [(1e20, 1e-20), (1e-20, 1e25)])
 def test_a_policy_learns_through_a_task_in_any_units(seen, paid):
     agent = steersman.Agent("apg", Offset(seen=seen, paid=paid), rollout_steps=1).learn(400)
     np.testing.assert_allclose(agent.predict(seen * NUMBERS / 2, deterministic=True)[0], -NUMBERS / 2, atol=0.05)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["cobyla", "gp-mpc"])
 @pytest.mark.parametrize("units", [2.0**-80, 2.0**80])
 def test_a_controller_moves_the_same_in_any_units(name, units):

@@ -21,6 +21,8 @@ from steersman.networks.normalization import BatchRenorm
 from steersman.networks.recurrent import GRU
 from steersman.video.film import shoot
 
+pytestmark = pytest.mark.heavy
+
 GRU_OPTIONS = {"memory": "gru", "memory_size": 8, "memory_steps": 8, "hidden_sizes": [8], "learning_rate": 1e-2}
 GRU_OPTIONS |= {"rollout_steps": 64, "batch_size": 32, "epochs": 2}
 
@@ -49,9 +51,7 @@ def recalling(name, **options):
 SHOWN = np.float32([[[-1, 0], [1, 0]], [[0, 0]] * 2, [[0, 0]] * 2, [[0, 1]] * 2])  # both episodes, step by step
 
 
-@pytest.mark.parametrize(
-    ("name", "loop"), [("ppo", "compiled"), ("pqn", "compiled"), pytest.param("pqn", "host", marks=pytest.mark.heavy)]
-)
+@pytest.mark.parametrize(("name", "loop"), [("ppo", "compiled"), ("pqn", "compiled"), ("pqn", "host")])
 def test_it_recalls_a_cue_wherever_it_plays_and_resumes_exactly(name, loop, tmp_path):
     agent = recalling(name, loop=loop).learn(4001)  # with a cue in mind
     agent.save(tmp_path / "agent")

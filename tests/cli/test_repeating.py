@@ -13,6 +13,8 @@ import steersman
 from steersman import UsageError
 from steersman.cli import app
 
+pytestmark = pytest.mark.heavy
+
 SMALL = {"hidden_sizes": [8], "batch_size": 8, "updates_per_step": 1}
 TRAIN = "per-naf awake --steps 12 --set hidden_sizes=[8] --set batch_size=8 --set updates_per_step=1"
 

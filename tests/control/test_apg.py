@@ -9,6 +9,8 @@ from toys import assert_same_run
 import steersman
 from steersman.extend import Clock, Outcome, Task
 
+pytestmark = pytest.mark.heavy
+
 
 class Reach(Task):
     """A point that moves by the action, and is seen beside its goal. It is done within `near` of that."""
@@ -64,7 +66,6 @@ def test_it_learns_resumes_exactly_and_plays_without_its_task(tmp_path):
     np.testing.assert_allclose(alone.predict([[0, 1], [0.5, 0.2]], deterministic=True)[0], [[1], [-0.3]], atol=0.1)
 
 
-@pytest.mark.heavy
 def test_the_host_loop_takes_the_same_updates_whatever_the_copies():
     options = {"frame_stack": 2, "update_every": 2}
     one, two = new(**options).learn(40), new(loop="host", num_envs=2, **options).learn(40)
@@ -89,6 +90,5 @@ def test_what_it_cannot_do_is_refused(env, options, message):
         steersman.Agent("apg", env, **options).learn(1)
 
 
-@pytest.mark.heavy
 def test_it_solves_most_trials_of_ares():
     assert steersman.Agent("apg", "ares", anneal_steps=6000).learn(6000).evaluate(100)["solved"] > 0.6

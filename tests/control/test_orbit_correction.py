@@ -26,6 +26,8 @@ from steersman.cli import app
 from steersman.envs.room import Room
 from steersman.envs.task import Devices
 
+pytestmark = pytest.mark.heavy
+
 AGENTS = ["svd", "response", "micado"]
 MONITORS, KNOBS = tuple(f"M{at}" for at in range(30)), (*(f"C{at}" for at in range(15)), "RF")
 SEEDS = st.integers(0, 2**32 - 1)
@@ -145,14 +147,12 @@ def test_micado_agrees_with_brute_force(seed):
     assert_allclose(correction(agent, orbit), greedy(RING, orbit, 4), atol=1e-4)
 
 
-@pytest.mark.heavy
 def test_micado_agrees_with_xsuite(require):
     orbit = 0.01 * RING @ np.random.default_rng(0).normal(size=16)
     theirs = require("xtrack.trajectory_correction")._get_correction(orbit, RING, n_micado=4)
     assert_allclose(correction(steersman.Agent("micado", Ring(), matrix=RING, correctors=4), orbit), theirs, atol=1e-4)
 
 
-@pytest.mark.heavy
 def test_micado_exports_and_resumes(tmp_path):
     agent = steersman.Agent("micado", Ring(), matrix=RING).learn(2)
     agent.save(tmp_path / "agent")
@@ -286,7 +286,6 @@ def tuned(folder, agent, *options, **machine):
     return json.loads((folder / "run/summary.json").read_text())
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("device", ["M7", "C5"])
 def test_tune_reaches_the_goal_and_names_a_flipped_device(name, device, tmp_path):
@@ -294,7 +293,6 @@ def test_tune_reaches_the_goal_and_names_a_flipped_device(name, device, tmp_path
     assert summary["goal_reached"] and f" {device} has the wrong sign" in summary["findings"][0]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["svd", "response"])
 def test_what_it_fitted_in_tune_is_saved_as_a_matrix(name, tmp_path):
     assert tuned(tmp_path, name, gain_error=0, noise=1e-5)["goal_reached"]
@@ -303,7 +301,6 @@ def test_what_it_fitted_in_tune_is_saved_as_a_matrix(name, tmp_path):
     assert rms(saved.values - RING) < {"svd": 0.001, "response": 0.2}[name] * rms(RING)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["svd", "response"])
 def test_on_a_light_source_it_is_as_good_and_as_quick_as_the_pseudo_inverse(name, require):
     require("at")

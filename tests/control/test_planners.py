@@ -12,6 +12,8 @@ import steersman
 from steersman.agents.model_based.processes import Dynamics, Rewards, reward_misfit
 from steersman.agents.model_based.shots import Shots
 
+pytestmark = pytest.mark.heavy
+
 RNG = np.random.default_rng(0)
 OBS, ACTIONS = RNG.normal(size=(20, 3)), RNG.uniform(-1, 1, (20, 2))
 DYNA = {"warmup_steps": 60, "round_steps": 20, "model_updates": 1000, "hidden_sizes": [16], "epoch_updates": 100}
@@ -58,7 +60,6 @@ def test_gp_mpc_steers_in_any_units_and_resumes_exactly(tmp_path):
         assert scores["solved"] == 1 and scores["steps"] < 2.5
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("name", "options"), [("gp-mpc", {"lookahead": 1}), ("ae-dyna", DYNA)])
 def test_it_learns_a_reward_that_depends_on_the_action_and_not_on_where_it_leads(name, options, tmp_path):
     agent = steersman.Agent(name, Aim(), **options).learn(70)
@@ -67,7 +68,6 @@ def test_it_learns_a_reward_that_depends_on_the_action_and_not_on_where_it_leads
     np.testing.assert_allclose(agent.predict([[-0.8], [0.8]], deterministic=True)[0], [[0.4], [-0.4]], atol=0.15)
 
 
-@pytest.mark.heavy
 def test_ae_dyna_changes_its_policy_only_between_rounds():
     agent, actions = steersman.Agent("ae-dyna", Aim(), **DYNA), []
     for steps in (0, 59, 1, 19, 1):

@@ -18,7 +18,7 @@ from steersman import dopamine
 from steersman.cli import main
 from steersman.dopamine.factories import create_either_runner
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(has no effect|has retired|out of date)")
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:.*(has no effect|has retired|out of date)")]
 TINY = """
 create_agent.agent_name = 'jax_dqn'
 create_agent.debug_mode = True
@@ -105,7 +105,6 @@ def test_a_seed_decides_the_run_whether_or_not_it_is_stopped_or_evaluated(load, 
     assert [event.step for event in losses] == list(range(16, agent.steps + 1, 8))
 
 
-@pytest.mark.heavy
 def test_an_agent_that_learnt_through_ppos_preprocessing_is_evaluated_on_raw_observations(load, tmp_path, capsys):
     def run(name, iterations):
         load(TINY, "create_gym_environment.use_ppo_preprocessing = True", f"Runner.num_iterations = {iterations}")
@@ -122,7 +121,6 @@ def test_an_agent_that_learnt_through_ppos_preprocessing_is_evaluated_on_raw_obs
     assert json.loads(capsys.readouterr().out)["evaluation"]["return"] == agent.evaluate(3)["return"]
 
 
-@pytest.mark.heavy
 def test_a_network_of_the_users_own_trains_and_resumes(load, require, tmp_path):
     @require("gin").configurable
     class Squares(nn.Module):
@@ -136,7 +134,6 @@ def test_a_network_of_the_users_own_trains_and_resumes(load, require, tmp_path):
     assert (len(log_of(tmp_path)), trained_weights(runner.agent.agent).size) == (2, (4 + 1) * 3 + (3 + 1) * 2)
 
 
-@pytest.mark.heavy
 def test_the_command_survives_a_kill(load, tmp_path):
     command = [sys.executable, "-m", "steersman", "dopamine", "--base_dir", tmp_path / "killed", "--gin_bindings", TINY]
     endless = [*command, "--gin_bindings=Runner.num_iterations=1_000_000"]
@@ -175,7 +172,6 @@ SHORT = [
 ]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_sample_file_trains_evaluates_saves_and_resumes_exactly(sample, load, data, require, tmp_path, monkeypatch):
     path = path_of(sample, data).resolve()
@@ -210,7 +206,6 @@ def test_a_sample_file_trains_evaluates_saves_and_resumes_exactly(sample, load, 
         large.unlink()  # or pytest would keep gigabytes of them
 
 
-@pytest.mark.heavy
 def test_atari_has_dopamines_interface_with_lives_and_ppos_frames(load, require):
     require("ale_py")
     load("AtariPreprocessing.terminal_on_life_loss = True")

@@ -13,7 +13,7 @@ import steersman
 from steersman import UsageError, dopamine
 from steersman.dopamine.factories import create_either_runner
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(has no effect|stands in|out of date)")
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:.*(has no effect|stands in|out of date)")]
 PONG = "create_atari_environment.game_name = 'Pong'"
 
 
@@ -147,7 +147,6 @@ SHORT = [
 ]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("sample", LABS)
 def test_a_sample_file_trains_saves_and_resumes_exactly(sample, load, data, require, tmp_path, monkeypatch):
     path = path_of(sample, data).resolve()

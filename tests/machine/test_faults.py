@@ -86,6 +86,7 @@ def check_shots(folder, seen):
     return rows
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_at_any_call_leaves_the_machine_restored_or_restorable(tmp_path, clock, name):
     (fault, allowed), clean, ends = FAULTS[name], Line(clock), set()

@@ -240,6 +240,7 @@ def test_the_logs_roll_over_and_the_run_can_still_be_undone(tmp_path):
     assert not ring.kicks.any()
 
 
+@pytest.mark.heavy
 def test_its_memory_stays_flat(tmp_path):
     env, sizes = holding(tmp_path, ring := Ring(walk=1e-3), 900), []
 

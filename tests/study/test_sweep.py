@@ -21,6 +21,8 @@ from steersman.study.recipes import prepare
 from steersman.study.report import write_report
 from steersman.study.sweep import check_continues, jobs, sweep
 
+pytestmark = pytest.mark.heavy
+
 OPTIONS = {"hidden_sizes": [8], "batch_size": 8, "loss": "squared", "imagination": False}
 STUDY = """
 agents = "per-naf"
@@ -135,7 +137,6 @@ def test_only_runs_of_one_shape_go_together(folder, plan_of):
     assert sizes == [(1, 1)] * 8 + [(3, 1)] * 2 + [(3, 3)] * 2
 
 
-@pytest.mark.heavy
 def test_runs_under_vmap_are_the_runs_alone_whatever_their_company(folder, plan_of, tmp_path):
     alone, again = type(folder)(tmp_path / "alone"), type(folder)(tmp_path / "again")
     plan = plan_of(STUDY.replace("60", "20") + "vary.learning_rate = [1e29, 1e-3]", seeds=2)

@@ -18,6 +18,8 @@ from steersman.envs.actions import ActionMap
 from steersman.envs.pictures import Layout
 from steersman.envs.spaces import to_frame
 
+pytestmark = pytest.mark.heavy
+
 REPLAY = {"hidden_sizes": [32], "warmup_steps": 50, "replay_capacity": 2000, "batch_size": 32, "learning_rate": 0.01}
 QUICK = {
     **{name: {**REPLAY, "update_every": 1, "target_period": 20} for name in ("dqn", "c51", "qr-dqn", "iqn", "rainbow")},

@@ -21,6 +21,8 @@ from steersman.run import batching
 from steersman.run.one_kernel import in_one_kernel
 from steersman.run.stepper import Stepper
 
+pytestmark = pytest.mark.heavy
+
 NARROW = {"hidden_sizes": (8,), "batch_size": 8}
 REPLAY = {**NARROW, "replay_capacity": 64, "warmup_steps": 10, "update_every": 4}
 

@@ -15,6 +15,8 @@ import steersman
 from steersman import UsageError, extend
 from steersman.hooks.collectors import dispatch
 
+pytestmark = pytest.mark.heavy
+
 SPEED = "Train/StepsPerSecond"
 
 
@@ -92,7 +94,6 @@ def test_a_wrong_collector_is_refused_before_the_first_step(tmp_path):
     assert not (tmp_path / "metrics").exists()
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("name", "options", "steps"),
     [("a2c", {"rollout_steps": 3, "num_envs": 2}, [12, 24, 36]), ("reinforce", {}, [12, 21, 30])],
@@ -111,7 +112,6 @@ def test_the_compiled_loop_is_sampled_where_it_updates(name, options, steps, tmp
     assert_same_run(agent, plain.learn(36))
 
 
-@pytest.mark.heavy
 def test_a_killed_command_goes_on_with_each_step_once(tmp_path, require):
     require("tensorboardX"), require("tensorboard")
     (tmp_path / "sinks.py").write_text(

@@ -18,6 +18,8 @@ from steersman.envs.task_env import TaskEnv
 from steersman.networks.encoders import fourier_basis
 from steersman.networks.layers import NoisyDense
 
+pytestmark = pytest.mark.heavy
+
 DQN = {**SMALL, "warmup_steps": 50, "update_every": 1, "target_period": 30, "learning_rate": 5e-3, "anneal_steps": 2000}
 
 
@@ -35,7 +37,6 @@ def test_copies_store_true_pairs_and_keep_their_own_episodes(spawn):
         agent.learn(3)
 
 
-@pytest.mark.heavy
 def test_spawned_copies_equal_local_ones_and_resume(tmp_path):
     small(Aim, num_envs=2, spawn=True).learn(14).save(tmp_path / "agent")
     assert_same_run(steersman.load(tmp_path / "agent", env=Aim).learn(16), small(Aim, num_envs=2).learn(30))
@@ -43,7 +44,6 @@ def test_spawned_copies_equal_local_ones_and_resume(tmp_path):
     assert len(rows(starts)) == 2
 
 
-@pytest.mark.heavy
 def test_an_error_in_a_spawned_copy_reaches_the_user_and_learning_goes_on():
     def fail():
         raise TimeoutError(os.getpid())
@@ -86,7 +86,6 @@ def test_closing_leaves_the_users_own_object_open():
     assert env.closed == 0
 
 
-@pytest.mark.heavy
 def test_closing_ends_the_spawned_processes():
     before = set(multiprocessing.active_children())
     agent = small(Aim, num_envs=2, spawn=True).learn(4)
@@ -155,8 +154,7 @@ def test_nested_observations_and_shifted_actions_train_and_load(tmp_path):
     assert steersman.load(tmp_path / "agent").predict(batch, deterministic=True)[0].tolist() == [-1, 0]
 
 
-@pytest.mark.parametrize("network", ["nature", pytest.param("impala", marks=pytest.mark.heavy)])
-@pytest.mark.heavy
+@pytest.mark.parametrize("network", ["nature", "impala"])
 def test_an_agent_learns_from_stacked_pixels(network):
     options = {**DQN, "replay_capacity": 2000, "hidden_sizes": [32], "learning_rate": 1e-3, "gamma": 0.9, "n_step": 2}
     agent, env = steersman.Agent("dqn", "catch", network=network, frame_stack=2, **options), steersman.make("catch")
@@ -219,7 +217,6 @@ def test_an_on_policy_agent_takes_no_other_action():
         agent.observe(0.0, [1.0], False, False, action=agent.act([0.0]))
 
 
-@pytest.mark.heavy
 def test_a_spawned_copy_knows_an_id_that_the_script_registered(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Aim-v0", gymnasium.envs.registration.EnvSpec("Aim-v0", Aim))
     assert small("Aim-v0", num_envs=2, spawn=True).learn(10).episodes["length"].tolist() == [5, 5]
@@ -284,7 +281,6 @@ def test_mistakes_are_refused_with_the_fix(name, env, options, message):
         steersman.Agent(name, env, **options)
 
 
-@pytest.mark.heavy
 def test_mujoco_trains_and_resumes_exactly(require, tmp_path, monkeypatch):
     require("mujoco")
     monkeypatch.chdir(tmp_path)  # MuJoCo writes a log in the current folder

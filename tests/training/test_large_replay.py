@@ -21,6 +21,8 @@ from steersman.run import stepper
 from steersman.storage import archive, checkpoint, pieces, tensor_file, trees
 from steersman.storage.run_folder import RunFolder
 
+pytestmark = pytest.mark.heavy
+
 OPTIONS = {"network": "mlp", "hidden_sizes": (4,), "replay_capacity": 400, "frame_stack": 2, "batch_size": 4}
 
 
@@ -87,7 +89,6 @@ def test_a_lost_life_is_a_terminal_for_learning_but_the_log_has_whole_games_and_
         }
 
 
-@pytest.mark.heavy
 def test_a_step_never_copies_a_replay_of_images():
     """A copy would make each step as slow as the replay is large."""
     inner = steersman.Agent("rainbow", Arcade, **OPTIONS | {"replay_capacity": 4112}).run
@@ -111,7 +112,6 @@ def test_a_checkpoint_after_a_few_steps_reads_and_writes_only_what_changed(tmp_p
     assert len(fetched) <= 2
 
 
-@pytest.mark.heavy
 @settings(max_examples=15)
 @given(st.lists(st.sampled_from([0, 1, 2, 9, 150, 290, 410, "load", "abandon"]), max_size=4))
 def test_a_checkpoint_holds_the_frames_that_the_agent_has(tmp_path_factory, events):
@@ -174,7 +174,6 @@ print((peak() - before) / (60_000 * 7056))
 """
 
 
-@pytest.mark.heavy
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
 def test_saving_and_restoring_make_no_second_copy_in_memory(tmp_path):
     copies = subprocess.run([sys.executable, "-c", PEAK, tmp_path], check=True, stdout=subprocess.PIPE).stdout

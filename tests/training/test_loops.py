@@ -75,6 +75,7 @@ def test_a_users_loop_equals_the_host_loop():
     np.testing.assert_array_equal(weights(agent), weights(looped))
 
 
+@pytest.mark.heavy
 def test_the_compiled_loop_agrees_with_the_host_loop():
     """For as long as the many updates of imagination have not magnified the differences of rounding."""
     compiled, host = (steersman.Agent("per-naf2", "awake", seed=1, loop=loop).learn(7) for loop in ("compiled", "host"))

@@ -11,6 +11,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 import steersman
 from steersman import Agent, UsageError, extend
 
+pytestmark = pytest.mark.heavy
+
 
 class Counting(gymnasium.Env):
     """Counts from 0 to a random end, and pays the count."""

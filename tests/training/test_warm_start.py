@@ -17,6 +17,8 @@ from steersman.cli.train import train
 from steersman.envs.actions import ActionMap
 from steersman.envs.task import Devices
 
+pytestmark = pytest.mark.heavy
+
 LOG = """\
 note,episode,valid,reward,terminated,truncated,action:H,observation:X
 start,1,1,0,0,0,,1.5
@@ -197,7 +199,6 @@ def test_warm_starts_that_cannot_work_are_refused(log):
             agent.warm_start(source, steps)
 
 
-@pytest.mark.heavy
 def test_the_command_starts_warm_once_and_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     start = {"agent": "svd", "env": "awake", "warm_start": "response", "warm_start_steps": 20, "eval_episodes": 0}

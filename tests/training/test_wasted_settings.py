@@ -14,6 +14,8 @@ from toys import Aim, Delayed, small
 import steersman
 from steersman import UsageError, extend
 
+pytestmark = pytest.mark.heavy
+
 ANNEALED = {"anneal_learning_rate": True, "anneal_steps": 20}
 
 

@@ -10,6 +10,8 @@ from gymnasium.spaces import Box, Discrete
 import steersman
 from steersman import Agent, UsageError, extend
 
+pytestmark = pytest.mark.heavy
+
 SMALL = {"hidden_sizes": [8]}
 DQN = {**SMALL, "warmup_steps": 20, "replay_capacity": 500}
 PPO = {**SMALL, "rollout_steps": 32, "batch_size": 16, "epochs": 2}

@@ -22,7 +22,7 @@ class Packing:
     """Where each leaf lies. `packing_of` makes one object for equal trees, so that `jit` compares them at once."""
 
     def __init__(self, structure: Any, leaves: Sequence[tuple[tuple[int, ...], Any]]) -> None:
-        self._structure, self._leaves = structure, leaves
+        self._leaves = leaves
         self._places: list[slice | int] = []  # among the words, or among the large leaves
         self.size = self.large = 0  # how many words there are, and how many large leaves
         for shape, dtype in leaves:
