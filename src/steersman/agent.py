@@ -42,8 +42,9 @@ class Agent:
     """An algorithm, what it has learnt, and the environment that it learns in.
 
     `name` is an agent's name, its class, or "module:Class". `env` is a name, a `gymnasium.Env`, a `VectorEnv`, a
-    function that makes one, or a `Task`. For a loop of your own, give the two spaces instead. `options` override the
-    `preset`, which overrides the defaults; `steersman list NAME` shows them.
+    function that makes one, or a `Task`. For a loop of your own, give `observation_space` and `action_space` instead.
+    `seed` decides the random numbers of training. `options` override the `preset`, which overrides the defaults;
+    `steersman list NAME` shows them.
     """
 
     _predictions = 0  # those that explored, whose count decides their random numbers
@@ -69,10 +70,12 @@ class Agent:
 
     @property
     def observation_space(self) -> Space:
+        """That of one copy of the environment."""
         return self.run.recipe.observation_space
 
     @property
     def action_space(self) -> Space:
+        """That of one copy of the environment. The agent's actions are in its units."""
         return self.run.recipe.action_space
 
     @property
@@ -141,12 +144,14 @@ class Agent:
     ) -> Self:
         """Takes exactly `steps` more steps, unless it is stopped early. Nothing that watches changes what is learnt.
 
-        `out` keeps a run folder, with a checkpoint every 30 s or `checkpoint_every` steps, and on Ctrl-C or SIGTERM.
-        Its summary includes `eval_episodes` on a second copy of the environment: by default 25, on a simulator only.
-        `collectors` also record the run: "console", "csv", "tensorboard" and "pickle" in that folder, or your own.
-        `callback(agent, metrics)` is called every `callback_every` steps, by default 1000; False from it stops the run.
-        `eval_every` evaluates on the way, in `eval_env` if given, and keeps the best agent. The run then stops at a
-        `target_return`, or after `patience` evaluations without a better one.
+        - `out` keeps a run folder, with a checkpoint every 30 s or `checkpoint_every` steps, and on Ctrl-C or SIGTERM.
+        - `eval_episodes` on a second copy of the environment go into its summary: by default 25, on a simulator only.
+        - `collectors` also record the run: "console", "csv", "tensorboard" and "pickle" in that folder, or your own.
+        - `progress_bar` shows in the terminal how far the run has come.
+        - `callback(agent, metrics)` is called every `callback_every` steps, by default 1000. False stops the run.
+        - `eval_every` evaluates after each so many steps, in `eval_env` if given, and keeps the best agent.
+        - `target_return` stops the run at an evaluation that reaches it, and `patience` after so many without a better
+          one.
         """
         run, steps = self.run, checked("steps", steps, Whole)
         total = checked("the total of steps", run.log.steps + steps, Whole)
@@ -187,10 +192,10 @@ class Agent:
         return self
 
     def warm_start(self, source: "Agent | Path | str", steps: int | None = None) -> Self:
-        """Starts from a shot log, from `steps` shots that another agent steers, or from a trained one of its kind.
+        """Starts from a `source`: a shot log, another agent that steers `steps` shots, or a trained one of its kind.
 
-        The other agent is an object, a path, or a name. Only the shots that it steers count as this agent's steps.
-        Of a log, `steps` takes just the newest transitions.
+        The other agent is an object, a path, or a name. Only the shots that it steers count as this agent's steps. Of a
+        log, `steps` takes just the newest transitions.
         """
         steps = checked("steps", steps, Count | None)
         start = warm_start.find(self.run, source.run if isinstance(source, Agent) else source, steps)
@@ -200,11 +205,11 @@ class Agent:
         return self
 
     def evaluate(self, episodes: int = EPISODES, env: Any = None, *, seed: int = 0) -> dict[str, Any]:
-        """Means over episodes of the deterministic policy, which start from `seed`, `seed` + 1 and so on.
+        """Means over `episodes` of the deterministic policy, which start from `seed`, `seed` + 1 and so on.
 
         Gives `return` and `steps`, and `solved`, `lost` and `final_rms` where the environment reports them, and the
         list of `returns`. Without a time limit an episode is cut at `cut_at` steps, and `cut` counts those that were.
-        Training is not disturbed.
+        `env` is another environment to play in, with the same spaces. Training is not disturbed.
         """
         episodes, seed = (
             checked("episodes", episodes, Annotated[EpisodeCount, Field(ge=1)]),
@@ -228,6 +233,7 @@ class Agent:
         """The action for one observation or a batch, and the `state` to pass next time: its frame stack or memory.
 
         The signature is Stable-Baselines3's: unless `deterministic`, the action explores as it would in training.
+        `episode_start` is true for each observation that begins an episode, whose `state` is then forgotten.
         """
         if deterministic:
             return self.policy(observation, state, episode_start, action_masks)
@@ -258,7 +264,7 @@ class Agent:
         return weights_of(self.run)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Replaces some or all of the arrays that `get_weights` gives. The optimiser keeps its memory."""
+        """Replaces some or all `weights`, named as by `get_weights`. The optimiser keeps its memory."""
         set_weights(self.run, weights)
 
     def act(self, observation: Any, action_masks: Any = None) -> Any:
@@ -279,9 +285,10 @@ class Agent:
         info: dict[str, Any] | None = None,
         action_masks: Any = None,
     ) -> None:
-        """Learns from the outcome of the last `act`. If another action was applied, give it here or in `info`.
+        """Learns from the outcome of the last `act`.
 
-        So too the `action_masks` of `next_observation`.
+        `reward`, `next_observation`, `terminated`, `truncated` and `info` are what the environment's `step` returned.
+        If another `action` was applied, give it here or in `info`. So too the `action_masks` of `next_observation`.
         """
         self._own_loop.observe((next_observation, reward, terminated, truncated, info or {}), action, action_masks)
 
@@ -290,7 +297,7 @@ class Agent:
         self.run.abandon()
 
     def save(self, path: Path | str) -> None:
-        """Writes one file that holds all that acting and further learning need."""
+        """Writes one file at `path` that holds all that acting and further learning need."""
         checkpoint.write(Path(path), self.run.checkpoint())
 
     def close(self) -> None:
@@ -317,7 +324,7 @@ def agent_of(run: Run) -> Agent:
 
 
 def load(path: Path | str, env: Any = None, **options: Any) -> Agent:
-    """The agent in a saved file, or in a run folder's newest checkpoint. Nothing is unpickled.
+    """The agent at `path`: a saved file, or a run folder's newest checkpoint. Nothing is unpickled.
 
     An environment that was given by name is made again when it is needed; give any other as `env` to go on learning.
     `options` change those that were saved, except for those that fix the shapes of the networks or the replay.

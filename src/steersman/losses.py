@@ -27,13 +27,13 @@ def squared(error: Array) -> Array:
 
 
 def huber(error: Array, kappa: ScalarLike = 1.0) -> Array:
-    """½ error² within ±κ and linear beyond, so that the gradient is the error clipped to ±κ."""
+    """½ error² within ±`kappa` and linear beyond, so that the gradient is the error clipped to ±κ."""
     slope = stop_gradient(jnp.clip(error, jnp.negative(kappa), kappa))  # alg: huber
     return slope * (error - 0.5 * slope)  # alg: huber
 
 
 def cross_entropy(logits: Float[Array, " atoms"], target: Float[Array, " atoms"]) -> Scalar:
-    """−Σ target · ln softmax(logits), which stays finite when a probability underflows."""
+    """−Σ `target` · ln softmax(`logits`), which stays finite when a probability underflows."""
     return -jnp.sum(stop_gradient(target) * jax.nn.log_softmax(logits))  # alg: cross-entropy
 
 
@@ -57,7 +57,7 @@ def categorical_projection(
 ) -> Float[Array, " atoms"]:
     """The distribution of reward + discount · Z on the evenly spaced `support` (Bellemare et al. 2017, Algorithm 1).
 
-    Unlike the paper's listing, keeps mass that lands exactly on an atom.
+    Z has the probabilities `next_probs`. Unlike the paper's listing, keeps mass that lands exactly on an atom.
     """
     moved = reward + discount * support  # alg: shift
     return next_probs @ jax.vmap(two_hot, (0, None))(moved, support)  # alg: project
@@ -66,9 +66,9 @@ def categorical_projection(
 def quantile_huber(
     quantiles: Float[Array, " n"], levels: Float[Array, " n"], targets: Float[Array, " m"], kappa: ScalarLike = 1.0
 ) -> Scalar:
-    """Summed over the `quantiles` at `levels` τ, and averaged over samples of the target (Dabney et al. 2018).
+    """Summed over the `quantiles` at `levels` τ, and averaged over the sampled `targets` (Dabney et al. 2018).
 
-    As there, κ = 0 stands for the absolute error, the only loss whose minimum is at the quantiles themselves.
+    As there, `kappa` = 0 stands for the absolute error, the only loss whose minimum is at the quantiles themselves.
     """
     errors = stop_gradient(targets)[None, :] - quantiles[:, None]  # alg: pairs
     tilt = jnp.abs(levels[:, None] - (errors < 0))  # alg: tilt
@@ -82,7 +82,10 @@ def generalized_advantages(
     ended: Bool[Array, "time *copies"],
     gae_lambda: ScalarLike,
 ) -> Float[Array, "time *copies"]:
-    """Âₜ = δₜ + γλ Âₜ₊₁, cut wherever an episode `ended` (Schulman et al. 2016). With λ = 1, Â + V is the return."""
+    """Âₜ = δₜ + γλ Âₜ₊₁, cut wherever an episode `ended` (Schulman et al. 2016). With λ = 1, Â + V is the return.
+
+    δ are the `td_errors`, γ the `discounts` of each step, and λ is `gae_lambda`.
+    """
 
     def earlier(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         td_error, fade = step
@@ -94,5 +97,5 @@ def generalized_advantages(
 
 
 def clipped_surrogate(ratio: Array, advantage: Array, epsilon: ScalarLike) -> Array:
-    """PPO's objective, to be maximised: it gains nothing from a `ratio` of probabilities beyond 1 ± ε."""
+    """PPO's objective, to be maximised: `ratio` · `advantage`, with no gain from a ratio beyond 1 ± `epsilon`."""
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - epsilon, 1 + epsilon) * advantage)  # alg: surrogate

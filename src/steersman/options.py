@@ -45,12 +45,12 @@ def option(
     changeable: bool | None = None,
     only_if: Mapping[str, Any] | None = None,
 ) -> T:
-    """Declares a dataclass field as an option.
+    """Declares a dataclass field as an option with a `default`. Lists and error messages show its `meaning`.
 
-    A `traced` option is an input of the compiled code, so changing it compiles nothing; floats are by default.
-    A `changeable` one may get a new value when an agent is loaded; traced ones may by default.
-    `only_if` gives the value, or a tuple of values, that other options must have for this one to have any effect.
-    Several parts may declare one name; they then share its value.
+    A `traced` option is an input of the compiled code, so changing it compiles nothing; floats are by default. A
+    `changeable` one may get a new value when an agent is loaded; traced ones may by default. `only_if` gives the value,
+    or a tuple of values, that other options must have for this one to have any effect. Several parts may declare one
+    name; they then share its value.
     """
     traced = isinstance(default, float) if traced is None else traced
     changeable = traced if changeable is None else changeable

@@ -26,7 +26,10 @@ class State(NamedTuple):
 
 
 class CrossQ(SAC):
-    """Its critics value a step and the next in one batch, so that both are normalised by the same statistics."""
+    """Its critics value a step and the next in one batch, so that both are normalised by the same statistics.
+
+    SAC's `tau`, `entropy_share` and `share_encoder` are fixed here, and are no options.
+    """
 
     handles = ("continuous",)
     keeps_statistics = True

@@ -88,7 +88,10 @@ class Details(NamedTuple):
 
 
 class DQN(Greedy):
-    """Moves Q(s, a) toward the reward plus the best Q of the next state, as a frozen copy of the network sees it."""
+    """Moves Q(s, a) toward the reward plus the best Q of the next state, as a frozen copy of the network sees it.
+
+    `returns` is what it learns of the return, and by which loss. `balance` has the costs of unevenly used experts.
+    """
 
     returns: Returns = Expected()
     needs: Sequences = Sequences(warmup_steps=1000, update_every=4)
@@ -131,7 +134,7 @@ class DQN(Greedy):
         return State(online, target=online.weights, copied_in=jnp.int32(0))  # alg: init-target
 
     def predict(self, params: Any, obs: Array, role: Role, key: PRNGKeyArray | None) -> Any:
-        """Without a `key`, nothing in the network is random."""
+        """For the `role` "choose", "online" or "target". Without a `key`, nothing in the network is random."""
         return self.network.apply(params, obs, role, rngs={} if key is None else {"sample": key})
 
     def q(self, params: Any, obs: Array, key: PRNGKeyArray | None = None) -> Array:
@@ -159,6 +162,7 @@ class DQN(Greedy):
         return state._replace(online=online), report.plus(epsilon=self.chance_of_random(clock))
 
     def loss_on(self, batch: Batch, state: State, key: PRNGKeyArray) -> Loss:
+        """The function from the online weights to the loss on `batch` and its details. Override it for another loss."""
         online_key, target_key, double_key = jax.random.split(key, 3)
         if not self.double:
             next_q = self.q(state.target.params, batch.next_obs, target_key)  # alg: best

@@ -89,7 +89,7 @@ CLASSES = {
 
 
 def register_agent(name: str, algorithm: Any) -> None:
-    """Makes an `Algorithm`, or its class, available under `name` to `Agent`, `load` and this process's commands."""
+    """Makes an `algorithm`, or its class, available under `name` to `Agent`, `load` and this process's commands."""
     from steersman.core.algorithm import Algorithm
 
     if name in AGENTS and str(AGENTS[name].source).startswith("steersman.agents."):

@@ -136,7 +136,7 @@ class SAC(Algorithm):
         return jnp.exp(self.random_actions.log_prob(of_policy, jnp.arange(self.actions.size), self.actions, clock))
 
     def outlook(self, policy: Any, critics: Any, obs: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        """The lower twin's Q and ln π under the `policy`: of one sample, or their means over discrete actions."""
+        """The lower Q of the `critics` and ln π under the `policy`: of one sample, or means over discrete actions."""
         if self.actions.discrete:
             return jnp.sum(jnp.exp(policy.log_probs) * self.q(critics, obs, None).min(axis=0), -1), -policy.entropy()
         action, log_prob = policy.squashed_sample(key)  # alg: outlook

@@ -284,13 +284,16 @@ class Selection:
 
 
 def read_matrix(path: Any, **options: Any) -> Response:
-    """The response matrix of a file, or of a lattice as an object. The `options` are those of `steersman optics`."""
+    """The response matrix of `path`, a file or a lattice as an object. `options` are those of `steersman optics`."""
     selection = configure(Selection(), options, "read_matrix")
     return selection.take(objects.path_of(path), selection.open(path))[0]
 
 
 def write_matrix(path: Path | str, response: Response) -> None:
-    """As a CSV with the monitors down, the correctors across and the units and the plane in the corner."""
+    """Writes `response` to `path`, as a CSV with the monitors down and the correctors across.
+
+    The units and the plane are in the corner.
+    """
     corner = f"monitor ({response.unit})" + (response.plane and f" in plane {response.plane}")
     across = tuple(f"{name} (Hz)" if name == response.rf else name for name in response.correctors)
     write_text(Path(path), format_table(Table(response.values, response.monitors, across, corner)))

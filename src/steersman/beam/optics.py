@@ -22,7 +22,9 @@ class Waves(NamedTuple):
 class Response(NamedTuple):
     """The change in each monitor's reading (down) per unit change of each corrector (across).
 
-    A unit or the plane is "" where it is unknown. So is the plane of a matrix for both.
+    `values` is that matrix, in `reading_unit` per `knob_unit`. `monitors` and `correctors` name its rows and columns. A
+    unit or the `plane`, "x" or "y", is "" where it is unknown. So is the plane of a matrix for both. Where the optics
+    are known, `lenses` tells how a focusing error at each monitor feeds its reading on to the others.
     """
 
     values: np.ndarray
@@ -43,7 +45,7 @@ class Response(NamedTuple):
         return f"{self.reading_unit or '?'}/{self.knob_unit or '?'}" if known else "arb. units"
 
     def part(self, rows: Sequence[int], columns: Sequence[int]) -> Self:
-        """That of some monitors and correctors."""
+        """That of the monitors at the indices `rows`, and the correctors at `columns`."""
         correctors = tuple(self.correctors[column] for column in columns)
         return self._replace(
             values=self.values[np.ix_(rows, columns)],
@@ -54,7 +56,7 @@ class Response(NamedTuple):
         )
 
     def with_rf(self, per_hertz: np.ndarray) -> Self:
-        """With a last column for the RF frequency."""
+        """With a last column for the RF frequency: `per_hertz` is the change in each reading for 1 Hz."""
         return self._replace(values=np.column_stack([self.values, per_hertz]), correctors=(*self.correctors, RF), rf=RF)
 
 

@@ -18,7 +18,7 @@ from steersman.nodes import Node
 
 
 class Choice(NamedTuple):
-    """An action, what to remember until the episode's next one, and what to store beside it for the update."""
+    """An `action`, the `carry` to remember until the episode's next one, and `extras` to store for the update."""
 
     action: Array
     carry: Any = None
@@ -76,7 +76,7 @@ class Algorithm(Node):
         return obs
 
     def memorize(self, seen: Array, action: Array) -> Any:
-        """The memory after an `action` was taken on what `perceive` gave."""
+        """The memory after an `action` was taken on `seen`, which `perceive` gave."""
         return None
 
     def act(self, state: Any, key: PRNGKeyArray, obs: Array, carry: Any, clock: Clock) -> Choice:
@@ -123,5 +123,5 @@ def uniform(key: PRNGKeyArray, actions: Actions, batch: tuple[int, ...] = ()) ->
 
 
 def among(allowed: Array | None, values: Array) -> Array:
-    """`values`, with those of the forbidden actions far below any other. They stay finite, so that 0 · them is 0."""
+    """`values`, with those of the actions not `allowed` far below any other. They stay finite, so 0 · them is 0."""
     return values if allowed is None else jnp.where(allowed, values, FORBIDDEN)

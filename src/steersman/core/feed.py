@@ -13,7 +13,7 @@ from steersman.options import Count, Share, option
 
 
 class Clock(NamedTuple):
-    """How far a run has come, summed over the copies of its environment. Every schedule reads this alone."""
+    """The `steps` and `episodes` of a run so far, over all copies of its environment. Schedules read this alone."""
 
     steps: Scalar
     episodes: Scalar
@@ -52,7 +52,10 @@ class Future(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Transitions drawn from replay. After k ≤ n steps, `discount` is γᵏ, or 0 if the episode terminated."""
+    """Transitions drawn from replay. After k ≤ n steps, `discount` is γᵏ, or 0 if the episode terminated.
+
+    `reward` is the discounted sum, and `weight` the importance weight. `future` has the steps that follow, for SPR.
+    """
 
     obs: Array
     action: Array
@@ -66,7 +69,10 @@ class Batch(NamedTuple):
 
 
 class Trajectory(NamedTuple):
-    """Consecutive steps, scaled as they were when taken. `discount` is γ, or 0 where an episode terminated."""
+    """Consecutive steps, scaled as they were when taken. `discount` is γ, or 0 where an episode terminated.
+
+    `extras` are those of each `Choice`, and `reward` is that step's. `ended` marks the last step of any episode.
+    """
 
     obs: Array
     action: Array
@@ -81,14 +87,14 @@ class Trajectory(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What an update says of itself. `errors` has one entry per transition, and sets its priority."""
+    """An update's `loss`, and what else it says. `errors` has one entry per transition, and sets its priority."""
 
     loss: Scalar
     errors: Array | None = None
     metrics: Mapping[str, Any] = {}  # for callbacks and collectors
 
     def plus(self, **metrics: ArrayLike) -> "Report":
-        """With further metrics. Of an array, the mean is kept."""
+        """With further `metrics`. Of an array, the mean is kept."""
         return self._replace(metrics={**self.metrics, **metrics})
 
 

@@ -128,13 +128,17 @@ class Optimizer(Node):
             ) from None
 
     def init(self, params: Any) -> Trained:
+        """The weights `params` with a fresh memory of gradients, as `descend` takes them."""
         params, statistics = _apart(params)
         weights = Weights.pack(params)
         moments = self.own.init(params) if self.own else self.rule.init(weights.arrays)
         return Trained(weights, moments, jnp.float32(0), jnp.float32(0) if self._keep_loss else None, statistics)
 
     def descend(self, loss: Loss, trained: Trained, clock: Clock, speed: float = 1) -> tuple[Trained, Scalar, Any]:
-        """One step down `loss(params) -> (value, details)`. Returns the new weights, and the old value and details."""
+        """One step of the weights `trained` down `loss(params) -> (value, details)`, times `speed`.
+
+        Returns the new weights, and the old value and details.
+        """
         weights, moments = trained.weights, trained.moments
 
         def loss_of(weights: Weights) -> tuple[Scalar, Any]:

@@ -49,10 +49,12 @@ class AgentAdapter:
 
     @property
     def seed(self) -> int:
+        """The agent's, from which a runner also seeds the episodes."""
         return self.agent.run.recipe.seed
 
     @property
     def epsilon_eval(self) -> float | None:
+        """The chance of a random action in evaluation, or None to draw from the policy. It can be set."""
         return self._epsilon
 
     @epsilon_eval.setter
@@ -66,20 +68,23 @@ class AgentAdapter:
         return {"name": header["agent"], "seed": self.seed, "epsilon_eval": self._epsilon, **header["options"]}
 
     def set_collector_dispatcher(self, collectors: Any) -> None:
+        """Sends its losses to `collectors.write` from now on. A runner calls this with its own `collectors`."""
         self._collectors = collectors
 
     def begin_episode(self, observation: Any) -> Any:
+        """The first action of an episode."""
         self._stack = None
         if not self.eval_mode:  # a training episode may go on after evaluation in another environment
             self.agent.abandon_episode()
         return self._act(observation)
 
     def step(self, reward: float, observation: Any) -> Any:
+        """Learns from the last action unless it is in `eval_mode`, and gives the next one."""
         self._observe(reward, observation, terminated=False, truncated=False)
         return self._act(observation)
 
     def end_episode(self, reward: float, terminal: bool = True, observation: Any = None) -> None:
-        """An episode that is only cut off bootstraps from its last `observation`, or else drops that step."""
+        """An episode that is not `terminal` was cut off: it bootstraps from `observation`, or else drops that step."""
         if terminal or observation is not None:
             self._observe(reward, self._observation if observation is None else observation, terminal, not terminal)
         if not self.eval_mode:
@@ -92,6 +97,7 @@ class AgentAdapter:
         return {"observation": self._observation, "evaluated": self._evaluated}
 
     def unbundle(self, checkpoint_dir: Path | str, iteration_number: int, bundle_dictionary: dict[str, Any]) -> bool:
+        """Loads the agent that `bundle_and_checkpoint` wrote, given the `bundle_dictionary` that it returned."""
         network = self.agent.options.get("network", "")
         del self.agent  # a large replay must not be in memory twice
         path = Path(checkpoint_dir, f"{PREFIX}{iteration_number}{SUFFIX}")

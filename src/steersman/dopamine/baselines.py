@@ -27,11 +27,12 @@ FORMATS = (".png", ".pdf", ".svg", ".jpg")
 def plot_over_baselines(
     run: Path | str, baselines: Path | str, out: Path | str, *, iteration_steps: int | None = None
 ) -> None:
-    """Draws the training returns of `run` over each agent's mean and 95% interval in a baselines JSON file.
+    """Draws the training returns of `run` over each agent's mean and 95% interval in the JSON file `baselines`.
 
     `run` is a folder of `steersman train`, or a Dopamine `base_dir`. Both are drawn against steps. The file does not
     say how long its iterations are: unless you give `iteration_steps`, they are taken to be Dopamine's, which is 1,000
-    steps in its MuJoCo files (which have SAC alone) and 250,000 on Atari.
+    steps in its MuJoCo files (which have SAC alone) and 250,000 on Atari. `out` is the picture to write: a PNG, PDF,
+    SVG or JPG.
     """
     out = Path(out)
     if out.suffix.lower() not in FORMATS:

@@ -15,16 +15,19 @@ SUFFIX = ".safetensors"
 
 
 def get_latest_checkpoint_number(base_directory: Path | str, override_number: int | None = None) -> int:
-    """The number of the newest complete checkpoint, or −1 if there is none."""
+    """The number of the newest complete checkpoint in `base_directory`, or −1 if there is none.
+
+    An `override_number`, given here or in the gin files, is returned in its place.
+    """
     number = Arguments.unless_none("get_latest_checkpoint_number", override_number=override_number)["override_number"]
     return max(numbered(Path(base_directory), SENTINEL), default=-1) if number is None else number
 
 
 class Checkpointer:
-    """Writes `<prefix>.<number>.safetensors`, and then a sentinel file that declares it complete.
+    """Writes `<prefix>.<number>.safetensors` in `base_directory`, and then a sentinel file that declares it complete.
 
-    `settings` are `checkpoint_frequency` (1), `checkpoint_duration` (4: so many stay) and `keep_every` (its multiples
-    stay too). Those that are left out come from the gin files.
+    The prefix is `checkpoint_file_prefix` ("ckpt"). `settings` are `checkpoint_frequency` (1), `checkpoint_duration`
+    (4: so many stay) and `keep_every` (its multiples stay too). Those that are left out come from the gin files.
     """
 
     def __init__(self, base_directory: Path | str, checkpoint_file_prefix: str | None = None, **settings: Any) -> None:
@@ -44,7 +47,7 @@ class Checkpointer:
         self._write(number, data.to_state_dict() if hasattr(data, "to_state_dict") else data)
 
     def load_checkpoint(self, iteration_number: int, into: Any = None) -> Any:
-        """The saved data, or None if there is no such checkpoint. It also goes to `into.from_state_dict`."""
+        """The saved data, or None if there is no such checkpoint. It also goes to the `from_state_dict` of `into`."""
         path = self._path(checked("iteration_number", iteration_number, Whole))
         if not path.exists():
             if path.with_suffix("").exists():

@@ -26,7 +26,11 @@ def create_atari_environment(
     use_ppo_preprocessing: bool | None = None,
     continuous_action_threshold: float | None = None,
 ) -> Environment:
-    """A game such as "Pong", as grey images of 84 × 84. What is left at None comes from the gin files."""
+    """The game `game_name`, such as "Pong", as grey images of 84 × 84. What is None comes from the gin files.
+
+    With `sticky_actions`, the default, the console now and then repeats the last action in place of the new one. A
+    `continuous_action_threshold` makes actions continuous: it is the push, from 0 to below 1, that closes a contact.
+    """
     given = Arguments.unless_none("create_atari_environment", **locals())
     if game_name is None and not given.binding("game_name"):
         raise UsageError(
@@ -51,7 +55,10 @@ def create_gym_environment(
     use_legacy_gym: bool | None = None,
     use_ppo_preprocessing: bool | None = None,
 ) -> Environment:
-    """Gymnasium's `<environment_name>-<version>`, without its time limit. What is None comes from the gin files."""
+    """Gymnasium's `environment_name` in a `version` such as "v1", without its time limit.
+
+    A retired version becomes the newest, with a warning. What is None comes from the gin files.
+    """
     given = Arguments.unless_none("create_gym_environment", **locals())
     if given["environment_name"] == "DM-HalfCheetah":
         return _in_place_of_gyms(given)
@@ -63,7 +70,10 @@ def create_gym_environment(
 def create_deepmind_control_environment(
     domain_name: str | None = None, task_name: str | None = None, use_image_observations: bool | None = None
 ) -> Environment:
-    """A task of the suite, as its flat state or as images of 84 × 84. What is None comes from the gin files."""
+    """The task `task_name` of the suite's `domain_name`, such as "run" of "cheetah".
+
+    It gives its flat state, or with `use_image_observations` images of 84 × 84. What is None comes from the gin files.
+    """
     given = Arguments.unless_none("create_deepmind_control_environment", **locals())
     options = {"pixels": given["use_image_observations"]}
     options |= {"action_repeat": Arguments("DeepmindControlPreprocessing")["action_repeat"]}

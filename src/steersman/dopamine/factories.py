@@ -28,7 +28,10 @@ REGISTERED: dict[str, Callable[..., Any]] = {}
 
 
 def register_agent(name: str, create_agent_fn: Callable[..., Any]) -> None:
-    """Lets gin files choose an agent of your own, as `create_agent.agent_name`. The function is as for `Runner`."""
+    """Lets gin files choose an agent of your own, by binding its `name` to `create_agent.agent_name`.
+
+    `create_agent_fn` makes it, as for `Runner`.
+    """
     if not isinstance(name, str) or not callable(create_agent_fn):
         raise UsageError(f"register_agent takes a name and a function, but got {name!r} and {create_agent_fn!r}.")
     if name in KINDS:
@@ -43,7 +46,10 @@ def create_agent(
     summary_writer: Any = None,
     debug_mode: bool | None = None,
 ) -> Any:
-    """The agent of that name, as the gin files set it. With a `summary_writer` and `debug_mode`, it reports losses."""
+    """The agent of that name, as the gin files set it. With a `summary_writer` and `debug_mode`, it reports losses.
+
+    `sess` is not used: give None.
+    """
     given = Arguments.unless_none("create_agent", agent_name=agent_name, debug_mode=debug_mode)
     return _agent(given, environment, summary_writer)
 

@@ -21,7 +21,10 @@ OTHER_LABS = {"offline_rl", "redo", "tandem_dqn", "environments"}
 
 
 def load_gin_configs(gin_files: Iterable[Path | str] = (), gin_bindings: Iterable[str] = ()) -> None:
-    """Reads the files and then the bindings, in place of those read before. The last binding of a name wins."""
+    """Reads the `gin_files` and then the `gin_bindings`, in place of those read before.
+
+    A binding is a line such as "JaxDQNAgent.gamma = 0.9". The last binding of a name wins.
+    """
     for name, given in (("gin_files", gin_files), ("gin_bindings", gin_bindings)):
         if isinstance(given, str | os.PathLike):
             raise UsageError(f"{name} must be a list. Give [{str(given)!r}].")

@@ -39,7 +39,7 @@ USUAL = [
 
 
 def get_latest_file(path: Path | str) -> str | None:
-    """The newest log file, or None if there is none."""
+    """The newest log file in `path`, a run's folder or its logs folder. None if there is none."""
     if episodes := episodes_file(path):
         return str(episodes)
     files = _log_files(path)
@@ -47,7 +47,7 @@ def get_latest_file(path: Path | str) -> str | None:
 
 
 def get_latest_iteration(path: Path | str) -> int:
-    """The number of the newest log file. Raises `UsageError`, which is a `ValueError`, if there is none."""
+    """The number of the newest log file in `path`. Raises `UsageError`, which is a `ValueError`, if there is none."""
     if episodes := episodes_file(path):
         return len(read_episodes(episodes)) - 1
     if files := _log_files(path):
@@ -56,7 +56,10 @@ def get_latest_iteration(path: Path | str) -> int:
 
 
 def load_statistics(log_path: Path | str, iteration_number: int | None = None, verbose: bool = True) -> tuple[Log, int]:
-    """The statistics of every iteration up to `iteration_number`, by default the latest, and that number."""
+    """The statistics of every iteration up to `iteration_number`, by default the latest, and that number.
+
+    `log_path` is a run's folder, or the logs folder in it.
+    """
     latest = get_latest_iteration(log_path)
     number = latest if iteration_number is None else iteration_number
     if not 0 <= number <= latest:
@@ -71,7 +74,7 @@ def load_statistics(log_path: Path | str, iteration_number: int | None = None, v
 
 
 def summarize_data(data: Mapping[str, Any], summary_keys: Iterable[str]) -> dict[str, list[float]]:
-    """The mean of each statistic in each iteration.
+    """The mean of each statistic in each iteration of `data`, a log as `load_statistics` gives it.
 
     A missing iteration repeats the value before it. An iteration that has no value of a statistic gives NaN.
     """
@@ -103,7 +106,8 @@ def read_experiment(
     """One row for each iteration of each run, with its parameters, `iteration` and the `summary_keys`.
 
     There is a run for each combination of the values in `parameter_set`, in the folder `job_descriptor.format(*values)`
-    under `log_path`. With `job_descriptor=None` that is `name1_value1-name2_value2`.
+    under `log_path`. With `job_descriptor=None` that is `name1_value1-name2_value2`. Each run is read up to
+    `iteration_number`, by default its latest.
     """
     parameter_set, tables, folders = parameter_set or {}, [], set()
     keys = summary_keys if isinstance(summary_keys, str) else list(summary_keys)

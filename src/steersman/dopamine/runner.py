@@ -32,9 +32,14 @@ class Runner:
     """Trains and evaluates, in phases of whole episodes that take at least so many steps.
 
     `create_agent_fn(sess, environment)` makes the agent, with None for `sess`; it may also take the environment alone.
-    `create_environment_fn()` makes an environment with Dopamine's interface or Gymnasium's. It and the `settings`,
-    such as `num_iterations` and `training_steps`, come from the gin files unless they are given.
-    Nothing is written before `run_experiment`.
+    `create_environment_fn()` makes an environment with Dopamine's interface or Gymnasium's. It and the `settings` come
+    from the gin files unless they are given. Nothing is written before `run_experiment`. The settings are:
+
+    - `num_iterations` (200), each of `training_steps` (250,000) and then `evaluation_steps` (125,000).
+    - `max_steps_per_episode` (27,000), and `clip_rewards` (on), which keeps the agent's rewards within ±1.
+    - `checkpoint_file_prefix` ("ckpt") and `logging_file_prefix` ("log"), with which those files' names begin.
+    - `use_legacy_logger` (on), which writes a log file every `log_every_n` (1) iterations.
+    - `fine_grained_print_to_console` (on), which shows each episode in a terminal.
     """
 
     _configurable, _evaluates = "Runner", True

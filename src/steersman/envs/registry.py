@@ -87,6 +87,7 @@ def make(name: Any, /, **options: Any) -> gymnasium.Env:
     """A Gymnasium environment, such as `make("awake", plane="y")`.
 
     `name` is a built-in task, a beamline's file or lattice, a game of Atari or MinAtar, or a task of DeepMind Control.
+    `options` are that environment's own.
     """
     from steersman.envs.atari import is_atari, make_game
     from steersman.envs.dmc import is_control, make_control

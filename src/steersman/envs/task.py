@@ -16,7 +16,11 @@ from steersman.nodes import Node
 
 
 class Outcome(NamedTuple):
-    """What one step of a task leads to. `info` holds scalars, such as `is_success` and `beam_lost`."""
+    """What one step of a task leads to: the next `observation`, and the `reward`.
+
+    Nothing follows an episode that is `terminated`, while one that is `truncated` was only cut off. `info` holds
+    scalars, such as `is_success` and `beam_lost`.
+    """
 
     observation: Any
     reward: Any
@@ -43,11 +47,12 @@ class Tuning(NamedTuple):
 
 
 class Devices(NamedTuple):
-    """What a policy's numbers mean on a machine.
+    """What a policy's numbers mean on a machine, whose `knobs` and `readings` are named in their order.
 
-    An action a moves knob j by a·step[j]. Observation i is (reading i − reference[i])·reading_scale[i].
-    A unit or the plane is "" where it is unknown. `rf` names the knob that is a ring's RF frequency, if one is: its
-    unit is Hz, whatever `knob_unit` is. With a `tuning`, the readings begin with the knobs' own settings.
+    An action a moves knob j by a·`step`[j], in `knob_unit`. Observation i is (reading i −
+    `reference`[i])·`reading_scale`[i], of readings in `reading_unit`. A unit or the `plane` is "" where it is unknown.
+    `rf` names the knob that is a ring's RF frequency, if one is: its unit is Hz, whatever `knob_unit` is. With a
+    `tuning`, the readings begin with the knobs' own settings.
     """
 
     knobs: tuple[str, ...]
@@ -62,6 +67,7 @@ class Devices(NamedTuple):
     tuning: Tuning | None = None
 
     def recorded(self) -> dict[str, Any]:
+        """The fields by name, as files keep them."""
         record = {name: value for name, value in zip(self._fields, self, strict=True) if name != "tuning"}
         return record | {"tuning": self.tuning._asdict()} if self.tuning else record
 
@@ -77,10 +83,12 @@ class Task(Node):
 
     @property
     def observation_space(self) -> gymnasium.Space:
+        """What `reset` and `step` give as observations. A subclass may set it as a plain attribute."""
         raise NotImplementedError
 
     @property
     def action_space(self) -> gymnasium.Space:
+        """What `step` takes as actions. A subclass may set it as a plain attribute."""
         raise NotImplementedError
 
     def build(self) -> Self:
@@ -96,7 +104,7 @@ class Task(Node):
         raise NotImplementedError
 
     def step(self, key: PRNGKeyArray, state: Any, action: Array) -> tuple[Any, Outcome]:
-        """The next hidden state and the outcome, given an action from `action_space`."""
+        """The next hidden state and the outcome, given an `action` from `action_space`."""
         raise NotImplementedError
 
     def action_masks(self, state: Any) -> Array | None:

@@ -13,10 +13,10 @@ __all__ = ["write_policy"]  # and QNetwork, which needs PyTorch
 
 
 def write_policy(agent: "Agent", path: Path | str, format: str = "numpy") -> float:
-    """Writes the deterministic policy, scaling included, as "numpy", "onnx" or "torch".
+    """Writes the deterministic policy of `agent` to `path`, scaling included. `format` is "numpy", "onnx" or "torch".
 
-    The file is first run on random observations. Returns its largest difference from the agent, as a share of half
-    the action's range, or the share of discrete actions that differ.
+    The file is first run on random observations. Returns its largest difference from the agent, as a share of half the
+    action's range, or the share of discrete actions that differ.
     """
     from steersman.export.exporting import write
 

@@ -56,6 +56,7 @@ class Controls:
 
     @property
     def status(self) -> Status:
+        """The run's `phase`, its latest `note`, and the `question` that waits for an answer, if one does."""
         status = self._status
         if status.phase == "ended":
             return status
@@ -70,6 +71,7 @@ class Controls:
             self._close_question(None)
 
     def resume(self) -> None:
+        """Ends a pause, and gives the knobs back to the run."""
         with self._changed:
             self.paused, self.resumer = False, threading.get_ident()
 
@@ -80,20 +82,23 @@ class Controls:
             self._close_question(None)
 
     def answer(self, number: int, agreed: bool) -> bool:
-        """False if that question is no longer open."""
+        """Tells whether the question with this `number` is `agreed` to. False if it is no longer open."""
         with self._changed:
             if is_open := (question := self._status.question) is not None and question.number == number:
                 self._close_question(checked("agreed", agreed, StrictBool))
             return is_open
 
     def ask(self, why: str, changes: Changes) -> bool:
-        """A `confirm` for `MachineEnv`, which waits for `answer`."""
+        """A `confirm` for `MachineEnv`, which waits for `answer`.
+
+        `why` is the kind of move, such as "step". `changes` has each knob's setting now, and the one proposed.
+        """
         if (agreed := self.put(TITLES[why], changes)) is None:
             raise Halted
         return agreed
 
     def put(self, title: str, changes: Changes) -> bool | None:
-        """Waits for the answer to a question. None if a pause or a stop has come instead."""
+        """Asks `title` about `changes`, and waits for the answer. None if a pause or a stop has come instead."""
         with self._changed:
             self._answer = None
             if not (self.paused or self.keep is False):
@@ -106,7 +111,7 @@ class Controls:
             return self._answer
 
     def report(self, phase: Phase, note: str = "") -> None:
-        """For the guard. A note stands until the next, and goes into the run's summary."""
+        """For the guard: the run is in this `phase`. A `note` stands until the next, and goes into its summary."""
         with self._changed:
             before = self._status.note
             self._status = self._status._replace(phase=phase, note=note or before)

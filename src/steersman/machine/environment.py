@@ -148,7 +148,8 @@ class MachineEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Measures. Nothing moves, unless `missteer` asks for a random start around the best settings so far.
 
-        It waits for as long as the run is paused, or a feedback has nothing to correct.
+        It waits for as long as the run is paused, or a feedback has nothing to correct. `seed` decides the random
+        starts. It takes no `options`.
         """
         if options:
             raise UsageError(f"A machine takes no options at reset, but got {options!r}.")
@@ -162,7 +163,7 @@ class MachineEnv(gymnasium.Env):
             return self._last.observation, self._last.info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Moves each knob by action · step, as far as the limits and the beam allow, and measures."""
+        """Moves each knob by `action` · step, as far as the limits and the beam allow, and measures."""
         if not self._writes and (self.description.aim is None or np.any(action)):
             raise UsageError("This machine is open for reading only. To move it, give write=True or confirm=, and out.")
         if self._over and self._block and not self.outcome:
@@ -184,17 +185,17 @@ class MachineEnv(gymnasium.Env):
             return turn.observation, turn.reward, solved, truncated, turn.info | {"applied_action": applied}
 
     def preview(self, action: Any) -> Changes:
-        """Each knob's setting now, and after `step(action)`. Nothing is read or written."""
+        """Each knob's setting now, and after a `step` with this `action`. Nothing is read or written."""
         shift = self._open_shift()
         target = shift.job.allowed(self._wanted(shift, action), self._manner)
         return self.description.knobs.changes(shift.guard.settings, target)
 
     def watch(self, on_shot: Watcher) -> None:
-        """Gives this function, too, each row of the log. It is called in the guard's thread, and must be quick."""
+        """Gives `on_shot`, too, each row of the log. It is called in the guard's thread, and must be quick."""
         self._watchers.append(checked("on_shot", on_shot, Callable))
 
     def trust(self, settings: Mapping[str, float]) -> None:
-        """Tells the guard at which settings, by knob, the agent would leave an objective. `bayes` does this itself."""
+        """Tells the guard at which `settings`, by knob, the agent would leave an objective. `bayes` does so itself."""
         knobs = self.description.knobs
         if self.description.aim is None:
             raise UsageError("An orbit is left at the best settings that were measured. trust is for an [objective].")
@@ -203,11 +204,11 @@ class MachineEnv(gymnasium.Env):
         self._agent.told = np.array([given[name] for name in knobs.names])
 
     def expect(self, manner: "Manner") -> None:
-        """Tells the guard what kind of agent steers from now on. steersman's own agents do this themselves."""
+        """Tells the guard the `manner` of the agent that steers from now on. steersman's own do this themselves."""
         self._manner = checked("manner", manner, Literal["steady", "learning", "blind"])
 
     def distrust(self, monitors: Any) -> None:
-        """Tells the guard which monitors the agent leaves out, by a flag for each. Ours do this themselves."""
+        """Tells the guard which `monitors` the agent leaves out, by a flag for each. Ours do this themselves."""
         if self.description.aim:
             raise UsageError("Beside an [objective], the guard leaves no monitor out. List a broken one under masked.")
         flags, shape = np.array(monitors), self.observation_space.shape
@@ -216,11 +217,11 @@ class MachineEnv(gymnasium.Env):
         self._roster.distrust(flags)
 
     def listen_to(self, run: "Run") -> None:
-        """Makes the guard ask this agent, before each shot, which monitors it distrusts, and for its findings."""
+        """Makes the guard ask an agent's `run`, before each shot, which monitors it distrusts, and for its findings."""
         self._agent.run = run
 
     def check_policy(self, agent: "Agent") -> None:
-        """Refuses an agent that was trained on other devices, or in another order, scale or plane."""
+        """Refuses an `agent` that was trained on other devices, or in another order, scale or plane."""
         from steersman.core.informed import manner_of  # which imports JAX
 
         check_devices(agent.run.recipe.devices, self.description)
@@ -228,7 +229,7 @@ class MachineEnv(gymnasium.Env):
         self.listen_to(agent.run)
 
     def check_log(self, log: Path | str) -> None:
-        """Refuses a shot log of another step, weight, unit or plane, as the machine.toml beside it tells them."""
+        """Refuses a shot `log` of another step, weight, unit or plane, as the machine.toml beside it tells them."""
         check_log(Path(log), self.description)
 
     def _open_shift(self) -> Shift:

@@ -21,7 +21,7 @@ STALLED = 0.02  # of the way, or of a step: a move that gets less far has been h
 
 
 def optimize(env: MachineEnv, generator: Any) -> Result:
-    """Runs a generator of gest-api on a machine until the goal is met or the budget spent, and ends the run.
+    """Runs a `generator` of gest-api on the machine `env` until the goal is met or the budget spent, and ends the run.
 
     The generator is first told of the present settings. It may have been made with `env.vocs`, or with a part of that.
     """

@@ -15,7 +15,7 @@ SHORTEST_POLL, LONGEST_POLL = 0.01, 0.25  # seconds
 
 
 class Reading(NamedTuple):
-    """A channel's value with its time stamp. Only changes of the stamp count, so it may come from any clock."""
+    """A channel's value with its `time` stamp. Only changes of the stamp count, so it may come from any clock."""
 
     value: Any  # a number, or the numbers of a waveform
     time: float
@@ -39,10 +39,13 @@ class Machine(Protocol):
     """A control system. Both calls must raise on a failure, and after a time limit of their own."""
 
     def get(self, channels: Sequence[str]) -> Mapping[str, Answer]:
-        """The present values, NaN for an invalid one. A monitor without a time stamp must be measured afresh."""
+        """The present values of the `channels`, by name, with NaN for an invalid one.
+
+        A monitor without a time stamp must be measured afresh.
+        """
 
     def set(self, values: Mapping[str, float]) -> None:
-        """Writes absolute set-points."""
+        """Writes `values`, which are absolute set-points by channel."""
 
 
 class Link:

@@ -25,7 +25,10 @@ UNLIKE = 0.3  # the share of a matrix that a model with fitted gains may miss, b
 
 
 class Measured(NamedTuple):
-    """A monitor that was masked has NaN in its row."""
+    """The `response` that `measure` found in so many `shots`, and its `findings` in words.
+
+    A monitor that was masked has NaN in its row.
+    """
 
     response: Response
     errors: Response  # the standard deviation of each entry
@@ -45,8 +48,9 @@ def measure(
 ) -> Measured:
     """Measures the response matrix behind the guard, and restores. The new folder `out` gets it and the records.
 
-    A `model`, such as a Twiss table, saves shots. The other arguments are those of `MachineEnv`. If the work is
-    stopped, the knobs that were finished are kept in that folder, and the exception goes on.
+    A `model`, such as a Twiss table, saves shots. `file`, `write`, `confirm`, `machine` and `on_shot` are as for
+    `MachineEnv`. If the work is stopped, the knobs that were finished are kept in that folder, and the exception goes
+    on.
     """
     survey = Survey(file, model, out=out, write=write, confirm=confirm, machine=machine, on_shot=on_shot)
     if not (write or confirm):

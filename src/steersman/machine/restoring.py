@@ -27,9 +27,9 @@ UNDER_WAY = "Restoring the initial settings. Ctrl-C waits for that; only kill -9
 def restore(out: Path | str, *, machine: Machine | None = None, keep: bool = False, dry_run: bool = False) -> Changes:
     """Takes a machine back, in limited steps, to the initial settings of the run in the folder `out`.
 
-    With beam, it watches the orbit and the losses, and turns back rather than drive one past its limit.
-    Returns each knob's setting before and after. `keep` instead accepts the settings as they are, so that a new run
-    may start from them; `dry_run` only reads.
+    With beam, it watches the orbit and the losses, and turns back rather than drive one past its limit. Returns each
+    knob's setting before and after. `keep` instead accepts the settings as they are, so that a new run may start from
+    them; `dry_run` only reads. `machine` stands in for the [machine] table of the run's file.
     """
     if keep and dry_run:
         raise UsageError("keep and dry_run exclude each other. Leave one out.")

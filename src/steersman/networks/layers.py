@@ -41,7 +41,10 @@ def unit_vectors(x: Array, axis: int = -1) -> Array:
 
 
 def dense(size: int, kernel_init: nn.initializers.Initializer = XAVIER, **settings: Any) -> nn.Dense:
-    """Flax's dense layer with a faster gradient. Apply it to whole batches: under `vmap` that gradient is slow."""
+    """Flax's dense layer with a faster gradient. Apply it to whole batches: under `vmap` that gradient is slow.
+
+    It has `size` outputs, and `kernel_init` draws its weights. The `settings` go to `nn.Dense`.
+    """
     return nn.Dense(size, kernel_init=kernel_init, dot_general=lambda x, w, *_, **__: matmul(x, w), **settings)
 
 

@@ -115,11 +115,14 @@ class Torso(Node):
         return self.replace(network="mlp", obs_axes=1, pictures=())
 
     def dense(self, size: int) -> nn.Dense:
-        """A plain layer."""
+        """A plain layer with `size` outputs."""
         return dense(size, INITIALIZERS.get(self._initializer, XAVIER), use_bias=self._bias)
 
     def output(self, size: int, usual: nn.initializers.Initializer = XAVIER, gain: float = 1.0) -> nn.Dense:
-        """The last layer of an actor or a critic. `gain` is for orthogonal weights."""
+        """The last layer of an actor or a critic, with `size` outputs.
+
+        `usual` draws its weights, unless the torso has an initialiser of its own. `gain` is for orthogonal weights.
+        """
         initializers = {**INITIALIZERS, "usual": usual, "orthogonal": nn.initializers.orthogonal(gain)}
         return dense(size, initializers[self._initializer], use_bias=self._bias)
 

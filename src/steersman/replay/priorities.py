@@ -12,12 +12,13 @@ FAN_OUT = 16  # XLA pays per operation, so a wide and shallow tree beats a binar
 
 
 class SumTree(NamedTuple):
-    """Rows of sibling nodes, from the root's children down to the leaves."""
+    """Its `levels` are rows of sibling nodes, from the root's children down to the leaves."""
 
     levels: tuple[Float[Array, "nodes fan_out"], ...]
 
     @classmethod
     def empty(cls, leaves: int) -> Self:
+        """With room for so many `leaves`, all 0."""
         rows = [-(-leaves // FAN_OUT)]
         while rows[0] > 1:
             rows.insert(0, -(-rows[0] // FAN_OUT))
@@ -25,13 +26,15 @@ class SumTree(NamedTuple):
 
     @property
     def total(self) -> Scalar:
+        """The sum of the leaves."""
         return self.levels[0].sum()
 
     def get(self, slots: Int[Array, " batch"]) -> Float[Array, " batch"]:
+        """The leaves at `slots`."""
         return self.levels[-1][slots // FAN_OUT, slots % FAN_OUT]
 
     def set(self, slots: Int[Array, " batch"], values: Float[Array, " batch"]) -> Self:
-        """Parents are summed afresh from their children, so that rounding errors never pile up."""
+        """With `values` at `slots`. Parents are summed afresh, so that rounding errors never pile up."""
         levels: list[Array] = []
         for level in reversed(self.levels):
             slots, child = jnp.divmod(slots, FAN_OUT)  # alg: sum

@@ -28,7 +28,10 @@ class Memory(NamedTuple):
 
 
 class Replay(Feed):
-    """Keeps the newest steps and draws n-step transitions from them, uniformly or by priority."""
+    """Keeps the newest steps and draws n-step transitions from them, uniformly or by priority.
+
+    `augmentation` perturbs the observations that are drawn. `layout` tells where a frame has pictures.
+    """
 
     off_policy = True
 
@@ -112,12 +115,12 @@ class Replay(Feed):
         return self.layout.unpacked(ring.stacks(slots, self.frame_stack, ahead))
 
     def serve(self, store: Memory, prepare: Prepare, key: PRNGKeyArray, clock: Clock) -> tuple[Array, Batch]:
-        """`sample`, as an update gets it."""
+        """`sample`, as an update gets it: scaled by `prepare`, and augmented."""
         slots, batch = self.sample(store, key, clock)
         return slots, self.augmentation(jax.random.fold_in(key, 2), prepare(batch))
 
     def updates(self, store: Memory, clock: Clock) -> Any:
-        """In a round."""
+        """How many there are in a round."""
         return self.updates_per_step
 
     def teach(

@@ -32,9 +32,9 @@ def shuffled(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
 def prioritized(
     key: PRNGKeyArray, tree: SumTree, batch_size: int, beta: ScalarLike
 ) -> tuple[Int[Array, " batch"], Float[Array, " batch"]]:
-    """Slots drawn in proportion to their leaves, one from each equal share of the total, and their weights.
+    """Slots drawn in proportion to their leaves in `tree`, one from each equal share of the total, and their weights.
 
-    The importance weights (N·P)^−β are divided by the largest in the batch, which cancels N and the total.
+    The importance weights (N·P)^−`beta` are divided by the largest in the batch, which cancels N and the total.
     """
     shares = (jnp.arange(batch_size) + jax.random.uniform(key, (batch_size,))) / batch_size  # alg: draw
     slots = tree.find(shares * tree.total)  # alg: draw

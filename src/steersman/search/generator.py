@@ -24,9 +24,10 @@ Point = dict[str, Any]
 class Bayes(Generator):
     """Local, safe Bayesian optimisation of one noisy objective: the agent `bayes`, without a machine or its guard.
 
-    `start` has the present value of each variable; without it, the last result that was ingested stands for that.
-    No suggestion is further than `max_step` from the one before: a number, or one for each name, by default a tenth of
-    the range. `prior` is a simulator, which takes a point and gives its readings; earlier results; or another `Bayes`.
+    `vocs` names the variables with their ranges, the objective and the constraints. `seed` decides its random numbers.
+    `start` has the present value of each variable; without it, the last result that was ingested stands for that. No
+    suggestion is further than `max_step` from the one before: a number, or one for each name, by default a tenth of the
+    range. `prior` is a simulator, which takes a point and gives its readings; earlier results; or another `Bayes`.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Bayes(Generator):
             raise UsageError("Bayes has nothing to move. Give it a variable with bounds.")
 
     def suggest(self, num_points: int | None = None) -> list[Point]:
-        """The next points, to be taken in their order."""
+        """The next `num_points` points, by default one, to be taken in their order."""
         count = checked("num_points", 1 if num_points is None else num_points, Count)
         if self._here is None:
             raise UsageError("Bayes starts from the present settings. Give them as start=, or ingest a shot at them.")
@@ -89,7 +90,10 @@ class Bayes(Generator):
         return [self._point(settings) for settings in shots[1:]]
 
     def ingest(self, results: Iterable[Mapping[str, Any]]) -> None:
-        """Learns from any shots, its own or not. A reading of NaN or None marks a shot that failed."""
+        """Learns from the `results` of any shots, its own or not, each with its settings and readings by name.
+
+        A reading of NaN or None marks a shot that failed.
+        """
         results = [dict(result) for result in results]
         for result, (settings, readings, context) in zip(results, list(map(self._row, results)), strict=True):
             self.results.append(result)

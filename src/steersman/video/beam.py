@@ -23,8 +23,8 @@ from steersman.video.panel import Panel, caption
 class Orbit(Panel):
     """Each monitor's reading, over the orbits of the episode's earlier shots.
 
-    A built-in task brings its own threshold, unit and names. Give them for another environment whose observation is
-    the orbit.
+    A built-in task brings its own threshold, unit and names of the `monitors`. Give them for another environment whose
+    observation is the orbit.
     """
 
     width = 1.9

@@ -24,7 +24,10 @@ from steersman.run.policy import Playing
 
 @dataclasses.dataclass(frozen=True)
 class Moment:
-    """What one frame shows: an observation, how it came about, and what the agent does next."""
+    """What one frame shows: an `observation` with its `info`, and how it came about.
+
+    `action` is what the agent does next, or None at the end of an episode.
+    """
 
     index: int  # in `Film.moments`
     episode: int  # from 0
@@ -39,7 +42,10 @@ class Moment:
 
 @dataclasses.dataclass(frozen=True)
 class Film:
-    """All that a video shows. `env` is the copy of the environment that was played in."""
+    """All that a video shows: the `moments` of `agent`, one for each frame, in episodes that start from `seed`.
+
+    `env` is the copy of the environment that was played in.
+    """
 
     agent: Agent
     env: gymnasium.Env

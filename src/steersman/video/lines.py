@@ -20,7 +20,10 @@ MOST_DOTTED = 80  # steps that still have room for a marker each
 
 
 class Lines(Panel):
-    """A line for each of the numbers that `measure(moment)` gives, over the last 500 steps. None leaves a gap."""
+    """A line for each of the numbers that `measure(moment)` gives, over the last 500 steps. None leaves a gap.
+
+    `title` heads the panel, and `labels` name the lines in a legend.
+    """
 
     def __init__(self, title: str, measure: Callable[[Moment], Any], labels: Sequence[str] = ()) -> None:
         self._title, self._measure, self._labels = title, measure, labels

@@ -34,11 +34,13 @@ def record(
     size: tuple[int, int] = (1280, 720),
     progress_bar: bool = False,
 ) -> None:
-    """Writes an MP4 or a GIF of the deterministic policy. Training is not disturbed.
+    """Writes `out`, an MP4 or a GIF of the deterministic policy. Training is not disturbed.
 
     `agent` may be a saved agent, a run folder or a Dopamine `base_dir`. `panels` are the columns from left to right,
     each a `Panel`, a panel's name, or a list of those to stack. It plays in a copy of `env`, by default the agent's
-    own, which must be a simulator. It stops after so many `episodes` or `steps`: 8 or 2,000 if you give neither.
+    own, which must be a simulator. It stops after so many `episodes` or `steps`: 8 or 2,000 if you give neither. `seed`
+    decides the episodes. `fps` is the frames per second, by default real time where that is known. `size` is the width
+    and the height in pixels, both even. `progress_bar` shows how far the drawing has come.
     """
     out, columns = Path(out), None if panels is None else columns_of(panels)
     encoding.check_target(out)

@@ -33,7 +33,10 @@ class State(NamedTuple):
 
 
 class AEDyna(Controller):
-    """Takes shots in rounds. After each it refits its models, and trains SAC in them for as long as they see a gain."""
+    """Takes shots in rounds. After each it refits its models, and trains SAC in them for as long as they see a gain.
+
+    The `ensemble` holds those models.
+    """
 
     joins_action = True
 
@@ -104,7 +107,10 @@ class AEDyna(Controller):
         return state._replace(learner=jax.lax.fori_loop(0, self.epoch_updates, learn, state.learner))
 
     def imagine(self, state: State, key: PRNGKeyArray, episodes: int, explore: bool) -> Batch:
-        """Shaped (steps, members, episodes). A step's `weight` is the chance that its episode has lasted until it."""
+        """So many `episodes` in each model, shaped (steps, members, episodes). Actions are drawn if it is to `explore`.
+
+        A step's `weight` is the chance that its episode has lasted until it.
+        """
         shots, model, (start_key, action_key) = state.shots, state.model, jax.random.split(key)
         met, held = jnp.stack([shots.obs, shots.next_obs]), shots.held[:, None]
         low, high = met.min((0, 1), where=held, initial=jnp.inf), met.max((0, 1), where=held, initial=-jnp.inf)

@@ -141,7 +141,7 @@ class APG(Simulating):
         return State(actor, moments), Report(value)
 
     def cost(self, outcome: Outcome) -> tuple[Array, Array | bool]:
-        """That of a step, and whether the steps after it count."""
+        """That of a step with this `outcome`, and whether the steps after it count."""
         if self.objective == "return":
             return -outcome.reward, ~(outcome.terminated | outcome.truncated)
         if "rms" not in outcome.info:

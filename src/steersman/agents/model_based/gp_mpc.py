@@ -33,7 +33,10 @@ class State(NamedTuple):
 
 
 class GPMPC(Controller):
-    """Refits its model after every shot, plans some shots ahead in it, and takes the first."""
+    """Refits its model after every shot, plans some shots ahead in it, and takes the first.
+
+    `bounds` are those of the observation, and `margins` is the slice of it that tells how far each limit is.
+    """
 
     optimizer: Optimizer = sealed(Optimizer(learning_rate=0.1))
     memory: Annotated[Count, Field(ge=2, le=2000)] = option(100, "the latest shots that the model is fitted to")

@@ -136,7 +136,10 @@ class Response(MatrixController):
         return optax.tree.where(found, anew, learnt), Report(miss)  # alg: anew
 
     def learnt(self, state: State, action: Array, step: Array, goes_on: Scalar) -> tuple[State, Scalar]:
-        """After an `action` that changed the orbit by `step`, and how far the fit had missed that."""
+        """After an `action` that changed the orbit by `step`, and how far the fit had missed that.
+
+        `goes_on` is whether the episode had a shot before this one.
+        """
         model, sums, fit, baseline, skipped = state.model * state.faults.signs, *state[1:5]
         shots = jnp.where(goes_on, baseline.shots, 1)
         settings = action + (1 - 1 / shots) * baseline.settings  # alg: change

@@ -21,12 +21,12 @@ SUMMARIES = "summary_writer summary_writing_frequency"
 
 
 def identity_epsilon(decay_period: int, step: Any, warmup_steps: int, epsilon: float) -> float:
-    """As `epsilon_fn`: ε stays as it is."""
+    """As `epsilon_fn`: always `epsilon`, whatever the `decay_period`, the `step` and the `warmup_steps`."""
     return epsilon
 
 
 def linearly_decaying_epsilon(decay_period: int, step: Any, warmup_steps: int, epsilon: float) -> Any:
-    """As `epsilon_fn`: 1 through the warm-up, and then a straight line to `epsilon`."""
+    """As `epsilon_fn`: ε at `step`. It is 1 for `warmup_steps`, then falls to `epsilon` over `decay_period` steps."""
     return Clock(step - warmup_steps, step).line(1, epsilon, decay_period)
 
 
@@ -34,6 +34,7 @@ class JaxDQNAgent(Front):
     """`dqn` for `num_actions` actions. What is left out comes from the gin files, or else is Dopamine's default.
 
     A subclass may override `begin_episode`, `step` and `end_episode`, and add to the dict of `bundle_and_checkpoint`.
+    It has the methods of `AgentAdapter`.
     """
 
     agent_name = "jax_dqn"
@@ -56,14 +57,14 @@ class JaxRainbowAgent(JaxDQNAgent):
 
 
 class JaxQuantileAgent(JaxDQNAgent):
-    """`qr-dqn`."""
+    """`qr-dqn`, which learns evenly spaced quantiles of the return."""
 
     agent_name = "jax_quantile"
     arguments = f"{FIRST} kappa num_atoms {SCHEDULE} replay_scheme optimizer {SUMMARIES} seed allow_partial_reload"
 
 
 class JaxImplicitQuantileAgent(JaxDQNAgent):
-    """`iqn`."""
+    """`iqn`, which learns the quantile function of the return."""
 
     agent_name = "jax_implicit_quantile"
     arguments = f"""{FIRST} kappa num_tau_samples num_tau_prime_samples num_quantile_samples quantile_embedding_dim
@@ -94,7 +95,11 @@ class SACAgent(Front):
 
 
 class PPOAgent(Front):
-    """`ppo`, with its actions squashed into the `action_limits`. Those are None for the discrete network."""
+    """`ppo`, with its actions squashed into the `action_limits`. Those are None for the discrete network.
+
+    `update_period` is the length of a rollout. `update_horizon` must stay 1, since λ decides the returns. `activation`
+    is "tanh" or "relu".
+    """
 
     agent_name = "ppo"
     arguments = f"""action_shape observation_shape action_limits stack_size update_horizon network num_layers

@@ -10,7 +10,10 @@ from steersman.hooks.collectors import Collectors, base, events, lines, pickles
 
 
 class Collector(base.Collector):
-    """A place for a run's numbers. Subclass it and define `write`. Its files belong in `_base_dir`."""
+    """A place for a run's numbers. Subclass it and define `write`. Its files belong in `_base_dir`.
+
+    `check_type` accepts the `extra_supported_types` as well as "scalar".
+    """
 
     def __init__(self, base_dir: Path | str | None = None, extra_supported_types: Sequence[str] = ()) -> None:
         super().__init__(base_dir)
@@ -21,11 +24,15 @@ class Collector(base.Collector):
         return None if self.base_dir is None else str(self.folder)
 
     def check_type(self, data_type: str) -> bool:
+        """Whether it takes statistics whose `type` is `data_type`."""
         return data_type in self._supported_types
 
 
 class ConsoleCollector(lines.ConsoleCollector, Collector):
-    """Prints a line for each number, and keeps them in `metrics/console/console.log` if it has a `base_dir`."""
+    """Prints a line for each number, and keeps them in `metrics/console/console.log` if it has a `base_dir`.
+
+    A false `save_to_file` only prints. None takes it from the gin files, or else is true.
+    """
 
     def __init__(self, base_dir: Path | str | None, save_to_file: bool | None = None) -> None:
         saves = Arguments.unless_none("ConsoleCollector", save_to_file=save_to_file)["save_to_file"]
@@ -56,7 +63,10 @@ class TensorboardCollector(events.TensorboardCollector, Collector):
 
 
 class CollectorDispatcher(Collectors):
-    """The `collectors` of those names as one, with `write`, `flush` and `close`."""
+    """The `collectors` of those names as one, with `write`, `flush` and `close`.
+
+    None takes the names from the gin files, or else is "console", "pickle" and "tensorboard".
+    """
 
     def __init__(self, base_dir: Path | str, collectors: Sequence[str] | None = None) -> None:
         names = Arguments.unless_none("CollectorDispatcher", collectors=collectors)["collectors"]

@@ -19,32 +19,44 @@ Limits = tuple[Any, Any] | None
 
 
 class ActorOutput(NamedTuple):
+    """What an `ActorNetwork` gives, in the environment's units. `mean_action` is the Gaussian's mean, squashed."""
+
     mean_action: Array
     sampled_action: Array
     log_probability: Array
 
 
 class CriticOutput(NamedTuple):
+    """The Q of SAC's twin critics: `q_value1` is the first one's, and `q_value2` the second one's."""
+
     q_value1: Array
     q_value2: Array
 
 
 class ActorCriticOutput(NamedTuple):
+    """What an `ActorCriticNetwork` gives."""
+
     actor: ActorOutput
     critic: CriticOutput
 
 
 class PPOActorOutput(NamedTuple):
+    """What PPO's actor gives. `entropy` is that of its policy in this state."""
+
     sampled_action: Array
     log_probability: Array
     entropy: Array
 
 
 class PPOCriticOutput(NamedTuple):
+    """What PPO's critic gives. Despite its name, `q_value` is V(s)."""
+
     q_value: Array
 
 
 class PPOActorCriticOutput(NamedTuple):
+    """What a call of either of PPO's actor-critic networks gives."""
+
     actor: PPOActorOutput
     critic: PPOCriticOutput
 
@@ -66,6 +78,8 @@ class ActorNetwork(nn.Module):
 
 
 class CriticNetwork(nn.Module):
+    """One of SAC's critics: dense layers from a state and an action to their Q."""
+
     num_layers: int = 2
     hidden_units: int = 256
     activation: Activation = nn.relu
@@ -77,6 +91,11 @@ class CriticNetwork(nn.Module):
 
 
 class ActorCriticNetwork(nn.Module):
+    """SAC's actor and twin critics. A call takes a state and a key, and gives an `ActorCriticOutput`.
+
+    Its critics value the mean action, or with `mean_action=False` the one that was drawn.
+    """
+
     action_shape: tuple[int, ...]
     num_layers: int = bound("ActorCriticNetwork.num_layers")
     hidden_units: int = bound("ActorCriticNetwork.hidden_units")
@@ -94,9 +113,11 @@ class ActorCriticNetwork(nn.Module):
         return ActorCriticOutput(acted, self.critic(state, acted.mean_action if mean_action else acted.sampled_action))
 
     def actor(self, state: Array, key: PRNGKeyArray) -> ActorOutput:
+        """What the actor alone gives."""
         return self.policy(state, key)
 
     def critic(self, state: Array, action: Array) -> CriticOutput:
+        """The Q of each twin."""
         return CriticOutput(*(twin(state, action) for twin in self.twins))
 
 
@@ -118,6 +139,8 @@ class PPOActorNetwork(nn.Module):
 
 
 class PPOCriticNetwork(nn.Module):
+    """PPO's critic: dense layers from a state to its value."""
+
     num_layers: int = 2
     hidden_units: int = 64
     activation: Activation = nn.tanh
@@ -128,6 +151,8 @@ class PPOCriticNetwork(nn.Module):
 
 
 class PPOActorCriticNetwork(nn.Module):
+    """PPO's actor and critic, which share no layer. A call takes a state and a key."""
+
     action_shape: tuple[int, ...]
     num_layers: int = bound("PPOActorCriticNetwork.num_layers")
     hidden_units: int = bound("PPOActorCriticNetwork.hidden_units")
@@ -143,9 +168,11 @@ class PPOActorCriticNetwork(nn.Module):
         return PPOActorCriticOutput(self.policy(state, key), self.critic(state))
 
     def actor(self, state: Array, key: PRNGKeyArray | None = None, action: Array | None = None) -> PPOActorOutput:
+        """Draws an action with `key`, unless it is given the `action` to judge."""
         return self.policy(state, key, action)
 
     def critic(self, state: Array) -> PPOCriticOutput:
+        """V(s)."""
         return PPOCriticOutput(self.value(state))
 
 

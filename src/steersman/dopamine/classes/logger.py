@@ -17,12 +17,16 @@ class IterationStatistics:
         self.data_lists: dict[str, list[Any]] = {}
 
     def append(self, data_pairs: Mapping[str, Any]) -> None:
+        """Adds each value in `data_pairs` to the list of its key."""
         for key, value in data_pairs.items():
             self.data_lists.setdefault(key, []).append(value)
 
 
 class Logger:
-    """Keeps `logger[key] = value` in `data`, and writes it as a runner's logs are. Without a folder it does nothing."""
+    """Keeps `logger[key] = value` in `data`, and writes it in `logging_dir` as a runner's logs are.
+
+    Without a folder it does nothing. The last `logs_duration` files stay: as many as the gin files say, or else 4.
+    """
 
     def __init_subclass__(cls) -> None:
         refuse_overrides(cls, ("_generate_filename",), "Override log_to_file.")
@@ -42,11 +46,12 @@ class Logger:
             self.data[key] = value
 
     def log_to_file(self, filename_prefix: str, iteration_number: int) -> None:
-        """Writes `<filename_prefix>_<iteration_number>`. The last `logs_duration` files stay."""
+        """Writes `data` to a file whose name is `filename_prefix`, "_" and `iteration_number`."""
         if self._folder:
             write_log(self._folder, filename_prefix, iteration_number, self.data, self._kept)
 
     def is_logging_enabled(self) -> bool:
+        """Whether it has a folder."""
         return self._folder is not None
 
 

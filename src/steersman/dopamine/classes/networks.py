@@ -28,16 +28,22 @@ from steersman.networks.torso import Torso
 
 
 class DQNNetworkType(NamedTuple):
+    """What a network gives that predicts only the mean of the return."""
+
     q_values: Array
 
 
 class RainbowNetworkType(NamedTuple):
+    """A distribution for each action: `logits`, shaped (actions, atoms), and their softmax, `probabilities`."""
+
     q_values: Array
     logits: Array
     probabilities: Array
 
 
 class ImplicitQuantileNetworkType(NamedTuple):
+    """`quantile_values` are the returns, shaped (levels, actions), at the levels `quantiles`, shaped (levels, 1)."""
+
     quantile_values: Array
     quantiles: Array
 
@@ -54,14 +60,18 @@ FAN_IN = NATURE.replace(_initializer="fan-in")
 
 
 def preprocess_atari_inputs(x: Array) -> Array:
+    """As `preprocess_fn`: scales the pixels `x` from 0 to 255 into [0, 1]."""
     return jnp.asarray(x, jnp.float32) / 255
 
 
 def identity_preprocess_fn(x: Array) -> Array:
+    """As `preprocess_fn`: leaves the observation `x` as it is."""
     return x
 
 
 class NatureDQNNetwork(nn.Module):
+    """Three convolutions and a layer of 512, from an image to a `DQNNetworkType` (Mnih et al. 2015)."""
+
     num_actions: int
     inputs_preprocessed: bool = False
 
@@ -71,6 +81,8 @@ class NatureDQNNetwork(nn.Module):
 
 
 class ImpalaDQNNetwork(nn.Module):
+    """Impala's residual network, from an image to a `DQNNetworkType`. `nn_scale` multiplies its channels."""
+
     num_actions: int
     inputs_preprocessed: bool = False
     nn_scale: int = bound("ImpalaDQNNetwork.nn_scale")
@@ -81,6 +93,8 @@ class ImpalaDQNNetwork(nn.Module):
 
 
 class ClassicControlDQNNetwork(nn.Module):
+    """Dense layers from a vector to a `DQNNetworkType`. Without bounds, the vector is not scaled."""
+
     num_actions: int
     num_layers: int = bound("ClassicControlDQNNetwork.num_layers")
     hidden_units: int = bound("ClassicControlDQNNetwork.hidden_units")
@@ -94,6 +108,8 @@ class ClassicControlDQNNetwork(nn.Module):
 
 
 class JaxFourierDQNNetwork(nn.Module):
+    """A `DQNNetworkType` that is linear in a Fourier basis, whose highest frequency is `fourier_basis_order`."""
+
     num_actions: int
     min_vals: tuple[float, ...] | None = bound("JaxFourierDQNNetwork.min_vals")
     max_vals: tuple[float, ...] | None = bound("JaxFourierDQNNetwork.max_vals")
@@ -106,6 +122,8 @@ class JaxFourierDQNNetwork(nn.Module):
 
 
 class RainbowNetwork(nn.Module):
+    """C51's network, from an image and a support to a `RainbowNetworkType`."""
+
     num_actions: int
     num_atoms: int
     inputs_preprocessed: bool = False
@@ -116,6 +134,8 @@ class RainbowNetwork(nn.Module):
 
 
 class ClassicControlRainbowNetwork(nn.Module):
+    """Dense layers from a vector and a support to a `RainbowNetworkType`. Without bounds, the vector is not scaled."""
+
     num_actions: int
     num_atoms: int
     num_layers: int = bound("ClassicControlRainbowNetwork.num_layers")
@@ -130,6 +150,8 @@ class ClassicControlRainbowNetwork(nn.Module):
 
 
 class QuantileNetwork(nn.Module):
+    """QR-DQN's network, from an image to a `RainbowNetworkType` whose `logits` are the quantiles."""
+
     num_actions: int
     num_atoms: int
     inputs_preprocessed: bool = False
@@ -141,6 +163,11 @@ class QuantileNetwork(nn.Module):
 
 
 class ImplicitQuantileNetwork(nn.Module):
+    """IQN's network, from an image to an `ImplicitQuantileNetworkType`.
+
+    A call also takes `num_quantiles`, the number of levels to draw, and the key `rng` to draw them with.
+    """
+
     num_actions: int
     quantile_embedding_dim: int
     inputs_preprocessed: bool = False
@@ -153,7 +180,10 @@ class ImplicitQuantileNetwork(nn.Module):
 
 
 class FullRainbowNetwork(nn.Module):
-    """Without a `key`, its noise is always the same."""
+    """Rainbow's network, from an image and a support to a `RainbowNetworkType`, or else a `DQNNetworkType`.
+
+    A call also takes a `key`, without which its noise is always the same, and `eval_mode`, which turns the noise off.
+    """
 
     num_actions: int
     num_atoms: int
@@ -174,6 +204,8 @@ class FullRainbowNetwork(nn.Module):
 
 
 class PPODiscreteActorCriticNetwork(nn.Module):
+    """PPO's actor and critic for images and discrete actions, on shared layers. A call takes a state and a key."""
+
     action_shape: tuple[int, ...]
     inputs_preprocessed: bool = False
 
@@ -186,11 +218,13 @@ class PPODiscreteActorCriticNetwork(nn.Module):
         return PPOActorCriticOutput(self.actor(state, key), self.critic(state))
 
     def actor(self, state: Array, key: PRNGKeyArray | None = None, action: Array | None = None) -> PPOActorOutput:
+        """Draws an action with `key`, unless it is given the `action` to judge."""
         policy: Any = self.policy(self.shared(_pixels(self, state)))
         action = policy.sample(needed(key)) if action is None else action
         return PPOActorOutput(action, policy.log_prob(action), policy.entropy())
 
     def critic(self, state: Array) -> PPOCriticOutput:
+        """V(s)."""
         return PPOCriticOutput(self.value(self.shared(_pixels(self, state)))[None])
 
 

@@ -14,19 +14,21 @@ from steersman.errors import UsageError, import_extra
 
 
 class GymPreprocessing(Environment):
-    """A Gymnasium environment with Dopamine's interface. Its time limit sets `game_over`, but is not terminal."""
+    """A Gymnasium `environment` with Dopamine's interface. Its time limit sets `game_over`, but is not terminal."""
 
     def __init__(self, environment: Any, use_legacy_gym: bool = False) -> None:
         super().__init__(_checked(environment, use_legacy_gym))
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """That of the environment inside."""
         return self.environment.metadata
 
 
 class AtariPreprocessing:
-    """Holds each action for `frame_skip` frames of one of ale-py's environments, and gives grey, square images.
+    """Holds each action for `frame_skip` frames of an `environment` of ale-py, and gives grey, square images.
 
+    They are `screen_size` pixels wide. With `terminal_on_life_loss`, a lost life is terminal although the game goes on.
     What is left at None comes from the gin files, or else is 4 frames, 84 pixels and lives that are not terminal.
     """
 
@@ -64,10 +66,11 @@ class AtariPreprocessing:
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
 
     def seed(self, seed: int) -> None:
-        """Decides the games from the next one on."""
+        """The `seed` decides the games from the next one on."""
         self._seeding = {"seed": seed}
 
     def reset(self) -> np.ndarray:
+        """Begins a game, and gives its first image."""
         self.environment.reset(**self._seeding)
         self._seeding, self.game_over = {}, False
         self._screens.clear()
@@ -75,6 +78,7 @@ class AtariPreprocessing:
         return pooled(self._screens, self.screen_size)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, Any]:
+        """Holds `action`. Gives the image, the sum of the rewards, whether the step is terminal, and the info."""
         total, lives = 0.0, self.lives
         for _ in range(self.frame_skip):
             _, reward, terminated, truncated, info = self.environment.step(action)

@@ -12,7 +12,7 @@ from steersman.errors import UsageError
 
 @dataclasses.dataclass(frozen=True)
 class StatisticsInstance:
-    """One value of the series `name`. The built-in collectors keep only the type "scalar"."""
+    """One `value` of the series `name`, at `step` on its axis. Built-in collectors keep only the `type` "scalar"."""
 
     name: str
     value: Any
@@ -38,12 +38,14 @@ class Collector:
         return folder
 
     def get_name(self) -> str:
+        """The name of its folder: by default that of its class, in lower case and without "Collector"."""
         return type(self).__name__.removesuffix("Collector").lower()
 
     def resume(self, step: int) -> None:
         """Called before the first `write`. Drop what you hold from after `step`: the run will send it again."""
 
     def write(self, statistics: Sequence[StatisticsInstance]) -> None:
+        """Takes the next `statistics`. It may hold them back until `flush`."""
         raise NotImplementedError
 
     def flush(self) -> None:

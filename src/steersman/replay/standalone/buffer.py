@@ -57,7 +57,8 @@ class PrioritizedReplayBuffer:
     "uniform", "sequential", or a function `(stored: range, batch_size, rng)` that returns indices from `stored`.
 
     With `num_envs`, each `add` takes one step of a vector environment. The row that follows the end of an episode is
-    left out, since Gymnasium by default spends it on the reset; `skip_resets=False` keeps it.
+    left out, since Gymnasium by default spends it on the reset; `skip_resets=False` keeps it. `gamma` is the discount
+    per step, and `seed` decides the draws.
     """
 
     _last_drawn: int
@@ -130,6 +131,7 @@ class PrioritizedReplayBuffer:
 
     @property
     def capacity(self) -> int:
+        """The most steps that it holds."""
         return self._capacity
 
     @property
@@ -156,7 +158,8 @@ class PrioritizedReplayBuffer:
     ) -> None:
         """Copies one step or a batch in, with the top priority. Whatever is refused leaves the buffer as it was.
 
-        `extras` are further numbers or arrays, by name. Every step must have the same ones.
+        `reward`, `next_observation`, `terminated` and `truncated` are what the environment's `step` returned. `extras`
+        are further numbers or arrays, by name. Every step must have the same ones.
 
         If `reward` has an axis, everything has a row for each step. With `n_step` or `frame_stack` > 1, say that the
         rows are the `consecutive` steps of one environment, unless the buffer was made with `num_envs`.
@@ -203,7 +206,10 @@ class PrioritizedReplayBuffer:
             self._flags[(self._added - 1) % self._capacity, host_ring.ENDED] = True
 
     def sample(self, batch_size: int, *, beta: float | None = None) -> Sample:
-        """Draws a batch: by priority, one step from each equal part of the total. `beta` overrides the schedule."""
+        """Draws `batch_size` steps: by priority, one from each equal part of the total.
+
+        `beta` overrides the schedule.
+        """
         if not self._prioritized and beta is not None:
             raise _needs_priorities("beta")
         # Plainly valid values skip `checked`, for speed.
@@ -231,7 +237,7 @@ class PrioritizedReplayBuffer:
         return batch
 
     def update_priorities(self, index: Any, errors: Any) -> None:
-        """Sets the priorities of sampled steps to |error| + 1e-6, skipping any that have since been overwritten.
+        """Sets the priorities at a sample's `index` to |`errors`| + 1e-6, skipping steps that have been overwritten.
 
         The first update also gives its largest priority to every other step, in place of the placeholder.
         """
@@ -272,12 +278,15 @@ class PrioritizedReplayBuffer:
         self._extras: dict[str, tuple[Field, np.ndarray]] = {}
 
     def save(self, path: Path | str) -> None:
-        """Writes one compressed file, with the priorities and the state of the draws. A kill spares the old file."""
+        """Writes one compressed file at `path`, with the priorities and the state of the draws.
+
+        A kill spares the old file.
+        """
         host_saving.save(self, Path(path))
 
     @classmethod
     def load(cls, path: Path | str, *, sampler: Sampler | None = None) -> Self:
-        """The buffer that `save` wrote. Nothing is unpickled, so a `sampler` of your own must be given again."""
+        """The buffer saved at `path`. Nothing is unpickled, so a `sampler` of your own must be given again."""
         return host_saving.load(cls, Path(path), sampler)
 
     def _add_batch(self, rows: Rows, extras: Mapping[str, Any], consecutive: bool) -> None:

@@ -11,7 +11,10 @@ from steersman.replay.windows import n_step_window
 
 
 class TransitionAccumulator:
-    """Each step begins one item, unless its `update_horizon` steps run into an end that is not terminal."""
+    """Each step begins one item, unless its `update_horizon` steps run into an end that is not terminal.
+
+    An item's states are stacks of `stack_size` observations, and its rewards are discounted by `gamma` per step.
+    """
 
     def __init_subclass__(cls) -> None:
         refuse_overrides(cls, ("_make_replay_element",), "Override accumulate.")
@@ -38,12 +41,15 @@ class TransitionAccumulator:
         return items
 
     def clear(self) -> None:
+        """Forgets the episode under way."""
         self._trajectory.clear()
 
     def to_state_dict(self) -> dict[str, Any]:
+        """The steps that later items still need."""
         return {"trajectory": list(self._trajectory)}
 
     def from_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Goes on from a saved state."""
         self._trajectory = list(state_dict["trajectory"])
 
     def _item(self, first: int, terminal: bool) -> ReplayElement:

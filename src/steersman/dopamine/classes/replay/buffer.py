@@ -22,6 +22,9 @@ PREFIX = "replay_buffer."
 class ReplayBuffer:
     """Keeps the latest `max_capacity` items, each under the count of those before it.
 
+    The `transition_accumulator` makes items of steps, and the `sampling_distribution` draws `batch_size` of them.
+    `compress` keeps their states compressed. `save` keeps its last `checkpoint_duration` files.
+
     What is left at None comes from the gin files, or else is: batches of 32, a million items, the last 4 checkpoints,
     and compression. `steersman.replay.PrioritizedReplayBuffer` is faster, and keeps each frame once.
     """
@@ -47,7 +50,7 @@ class ReplayBuffer:
         self._memory: dict[int, Any] = {}
 
     def add(self, transition: Any, **kwargs: Any) -> None:
-        """The keywords, such as `priority`, go to the sampler with each item that the step completes."""
+        """The `kwargs`, such as `priority`, go to the sampler with each item that the step completes."""
         for item in self._transition_accumulator.accumulate(transition):
             if (oldest := self.add_count - self._max_capacity) in self._memory:  # first, so that the sampler has room
                 self._sampling_distribution.remove(oldest)
@@ -58,22 +61,27 @@ class ReplayBuffer:
             self.add_count += 1
 
     def sample(self, size: int | None = None, *, with_sample_metadata: bool = False) -> Any:
-        """One item whose fields have a batch axis, and if asked, the sampler's keys and probabilities."""
+        """One item whose fields have a batch axis of `size`, by default `batch_size`.
+
+        `with_sample_metadata` also returns the sampler's keys and probabilities.
+        """
         drawn = self._sampling_distribution.sample(self._batch_size if size is None else size)
         items = [self._memory[key].unpack() if self._compress else self._memory[key] for key in drawn.keys]
         batch = jax.tree.map(lambda *rows: np.stack(rows), *items)
         return (batch, drawn) if with_sample_metadata else batch
 
     def update(self, keys: Any, **kwargs: Any) -> None:
-        """The keywords, such as `priorities`, go to the sampler."""
+        """The `kwargs`, such as `priorities`, go to the sampler."""
         self._sampling_distribution.update(keys, **kwargs)
 
     def clear(self) -> None:
+        """Forgets every item, and clears the accumulator and the sampler."""
         self._memory, self.add_count = {}, 0
         for part in (self._transition_accumulator, self._sampling_distribution):
             part.clear()
 
     def to_state_dict(self) -> dict[str, Any]:
+        """The items, with the states of the accumulator and the sampler."""
         return {
             "add_count": self.add_count,
             "compress": self._compress,
@@ -83,6 +91,7 @@ class ReplayBuffer:
         }
 
     def from_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes on a saved state, which needs the same `compress` and room for its items."""
         items, count, compress = (
             list(from_columns(state_dict["items"])),
             state_dict["add_count"],
@@ -101,6 +110,7 @@ class ReplayBuffer:
         keep_last(numbered(path.parent, PREFIX, SUFFIX), iteration_number, self._checkpoint_duration)
 
     def load(self, checkpoint_dir: Path | str, iteration_number: int) -> None:
+        """Takes on the state that `save` wrote."""
         self.from_state_dict(states.read(_path(checkpoint_dir, iteration_number)))
 
 

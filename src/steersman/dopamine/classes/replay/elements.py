@@ -14,7 +14,10 @@ from steersman.errors import UsageError
 
 
 class TransitionElement(NamedTuple):
-    """An observation, the action taken on it and its reward. The flags tell whether that action ended the episode."""
+    """An `observation`, the `action` taken on it and its `reward`.
+
+    `is_terminal` tells that the action terminated the episode, and `episode_end` alone that it was cut off there.
+    """
 
     observation: Any
     action: Any
@@ -24,7 +27,11 @@ class TransitionElement(NamedTuple):
 
 
 class ReplayElement(struct.PyTreeNode):
-    """Its target is `reward` + γⁿ · V(`next_state`), or `reward` alone if it `is_terminal`."""
+    """Its target is `reward` + γⁿ · V(`next_state`), or `reward` alone if it `is_terminal`.
+
+    `state` is the stack of frames, along a last axis, that `action` was taken on. `reward` is the discounted sum over
+    the n steps. `TransitionAccumulator` sets `episode_end` to the same as `is_terminal`.
+    """
 
     state: Any
     action: Any
@@ -35,12 +42,15 @@ class ReplayElement(struct.PyTreeNode):
 
     @property
     def is_compressed(self) -> bool:
+        """Whether it is packed."""
         return isinstance(self.state, bytes)
 
     def pack(self) -> Self:
+        """A copy with both states compressed into bytes."""
         return self.replace(state=_packed(self.state), next_state=_packed(self.next_state))
 
     def unpack(self) -> Self:
+        """The inverse of `pack`."""
         return self.replace(state=_unpacked(self.state), next_state=_unpacked(self.next_state))
 
 

@@ -16,11 +16,15 @@ from steersman.options import Count, checked
 
 @dataclasses.dataclass(frozen=True)
 class SampleMetadata:
+    """What a sampler has drawn."""
+
     keys: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class PrioritizedSampleMetadata(SampleMetadata):
+    """The keys that were drawn by priority, with the `probabilities` that each had in one draw."""
+
     probabilities: np.ndarray
 
 
@@ -34,31 +38,37 @@ class UniformSamplingDistribution:
 
     @property
     def size(self) -> int:
+        """The number of keys that it holds."""
         return len(self._key_by_index)
 
     def add(self, key: int, **kwargs: Any) -> None:
+        """Holds `key` from now on. The `kwargs` have no effect, and warn unless they are None."""
         if unused := [name for name, value in kwargs.items() if value is not None]:
             warnings.warn(f"{unused[0]} has no effect on a {type(self).__name__}.", stacklevel=2)
         if self._index_by_key.setdefault(key, self.size) == self.size:
             self._key_by_index.append(key)
 
     def update(self, keys: Any, *args: Any, **kwargs: Any) -> None:
+        """Only warns, since there are no priorities for `args` or `kwargs` to change."""
         warnings.warn(f"update has no effect on a {type(self).__name__}.", stacklevel=2)
 
     def remove(self, key: int) -> None:
-        """The last key moves into the gap."""
+        """Forgets `key`. The last key moves into the gap."""
         gap, last = self._indices(key)[0], self._key_by_index[-1]
         self._key_by_index[gap], self._index_by_key[last] = last, gap
         del self._key_by_index[-1], self._index_by_key[key]
 
     def sample(self, size: int) -> SampleMetadata:
+        """Draws keys, with replacement."""
         count = self._count(size)
         return SampleMetadata(self._keys(self._rng.integers(self.size, size=count)))
 
     def clear(self) -> None:
+        """Forgets every key."""
         self._key_by_index, self._index_by_key = [], {}
 
     def to_state_dict(self) -> dict[str, Any]:
+        """All that decides its next draws."""
         return {
             "key_by_index": np.array(self._key_by_index, int),
             "index_by_key": np.array(list(self._index_by_key.items()), int),
@@ -66,6 +76,7 @@ class UniformSamplingDistribution:
         }
 
     def from_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Goes on from a saved state."""
         self._rng.bit_generator.state = state_dict["rng_state"]
         self._key_by_index = state_dict["key_by_index"].tolist()
         self._index_by_key = dict(state_dict["index_by_key"].tolist())
@@ -88,7 +99,8 @@ class UniformSamplingDistribution:
 class PrioritizedSamplingDistribution(UniformSamplingDistribution):
     """Draws keys in proportion to priority ** `priority_exponent` (1), or uniformly while all priorities are 0.
 
-    What is left at None comes from the gin files.
+    It holds up to `max_capacity` keys (a million), which must be at least the buffer's. What is left at None comes from
+    the gin files.
     """
 
     def __init__(self, seed: Any, *, priority_exponent: float | None = None, max_capacity: int | None = None) -> None:
@@ -100,13 +112,14 @@ class PrioritizedSamplingDistribution(UniformSamplingDistribution):
         self._sum_tree = SumTree(self._max_capacity)
 
     def add(self, key: int, *, priority: float | None) -> None:  # type: ignore[override]
-        """None counts as 0."""
+        """Holds `key` with this `priority`. None counts as 0."""
         if (index := self._index_by_key.get(key, self.size)) == self._max_capacity:
             raise UsageError(f"The sampler is full at {self.size} keys. Give it the buffer's max_capacity.")
         self._sum_tree.set(index, self._masses(priority or 0.0))
         super().add(key)
 
     def update(self, keys: Any, *, priorities: Any) -> None:
+        """Gives new `priorities`, of 0 or more, to keys that are held."""
         self._sum_tree.set(self._indices(keys), self._masses(priorities))
 
     def remove(self, key: int) -> None:
@@ -146,6 +159,7 @@ class SequentialSamplingDistribution(UniformSamplingDistribution):
         self._sort_samples: bool = checked("sort_samples", sort_samples, bool)
 
     def sample(self, size: int) -> SampleMetadata:
+        """The first keys. Too few are an error."""
         if (count := self._count(size)) > self.size:
             raise UsageError(f"A sample of {count} in order needs as many items, but there are {self.size}. Add more.")
         keys = self._index_by_key

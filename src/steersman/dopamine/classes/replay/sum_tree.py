@@ -22,7 +22,7 @@ class SumTree:
         return float(self._trees[host_trees.SUM, host_trees.ROOT])
 
     def set(self, indices: Any, values: Any) -> None:
-        """Of the values for a repeated index, the first counts."""
+        """Puts `values` at `indices`. Of the values for a repeated index, the first counts."""
         slots, masses = np.ravel(self._slots(indices)), np.ravel(values).astype(float)
         if slots.shape != masses.shape or not (np.isfinite(masses) & (masses >= 0)).all():
             raise UsageError(
@@ -33,6 +33,7 @@ class SumTree:
         self.max_recorded_priority = float(masses.max(initial=self.max_recorded_priority))
 
     def get(self, index: Any) -> Any:
+        """The value at `index`."""
         return self._trees[host_trees.SUM, self._trees.shape[1] // 2 + self._slots(index)]
 
     def query(self, targets: Any) -> Any:
@@ -43,12 +44,15 @@ class SumTree:
         return host_trees.find(self._trees, points.ravel()).reshape(points.shape)[()]
 
     def clear(self) -> None:
+        """Sets every value to 0."""
         self._trees[:] = 0
 
     def to_state_dict(self) -> dict[str, Any]:
+        """A copy of the nodes, and the largest value that was ever set."""
         return {"nodes": self._trees[host_trees.SUM, 1:].copy(), "max_recorded_priority": self.max_recorded_priority}
 
     def from_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes on the state of a tree of the same capacity."""
         if len(state_dict["nodes"]) != self._trees.shape[1] - 1:
             raise UsageError(f"This tree's capacity of {self._capacity} is not that of the saved one. Give the same.")
         self._trees[host_trees.SUM, 1:] = state_dict["nodes"]
