@@ -3,9 +3,11 @@ import json
 import re
 import shlex
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from markdown_it import MarkdownIt
 
 from steersman import UsageError
 from steersman.agents.registry import AGENTS
@@ -15,6 +17,7 @@ from steersman.explain.chart import CURVES, read_chart
 from steersman.explain.course import PACKAGE
 from steersman.explain.manual import read_manual
 from steersman.explain.reference import read_reference
+from steersman.explain.search import linked_names
 from steersman.run.settings import defaults
 
 SHIPPED = [name for name, entry in AGENTS.items() if str(entry.source).startswith("steersman.")]
@@ -41,6 +44,11 @@ class Document(HTMLParser):
 
     def handle_endtag(self, tag):
         self._line = None if tag == "div" else self._line
+
+
+@pytest.fixture(scope="module")
+def names(course):
+    return linked_names(list(course.values()), read_reference())
 
 
 def test_every_shipped_agent_has_a_page(course):
@@ -150,6 +158,43 @@ def test_the_chapters_are_in_the_order_of_the_readmes_table(tmp_path):
     (tmp_path / "README.md").write_text("# Toy\n\nSee [b](docs/b.md).\n\n[c](docs/c.md) [b](docs/b.md)")
     addresses = [chapter.address for chapter in read_manual(tmp_path)[0]]
     assert addresses == ["manual.html", *(f"manual-{name}.html" for name in ("c", "b", "a", "more-a", "contributing"))]
+
+
+def test_the_changelog_is_a_chapter_and_the_home_page_leads_to_the_tutorials(site):
+    assert "manual-changelog.html" in Document(site / "manual-machines.html").links
+    readers = ("physicist", "operator", "researcher", "learner")
+    assert {f"manual-tutorials-{reader}.html" for reader in readers} <= set(Document(site / "index.html").links)
+
+
+@pytest.mark.parametrize(
+    ("text", "links"),
+    [
+        ("`per-naf2`", ["per-naf2.html"]),
+        ("`steersman.Agent` `Agent`", ["api.html#steersman.Agent"] * 2),
+        ("`Agent.learn` `agent.learn(100)`", ["api.html#steersman.Agent.learn"] * 2),
+        ("`write_policy`", ["api.html#steersman.export.write_policy"]),
+        ("`load` `steersman` `memory` `shots_left` `dqn.py` dqn", []),
+        ("[the `dqn` paper](#paper)", ["#paper"]),
+        ("## `dqn`", ["#dqn"]),
+    ],
+)
+def test_a_name_in_code_links_to_its_page_unless_it_could_mean_something_else(tmp_path, names, text, links):
+    (tmp_path / "README.md").write_text(text)
+    (readme,), _ = read_manual(tmp_path, names)
+    assert re.findall(r'href="(.*?)"', readme.html) == links
+
+
+def test_only_a_long_chapter_lists_its_contents(tmp_path):
+    for words, titles in ((5, []), (500, ["A b", "C", "D"])):
+        (tmp_path / "README.md").write_text(f"# Toy\n## A `b`\n### C\n#### Deep\n## D\n{'word ' * words}")
+        assert [section.title for section in read_manual(tmp_path)[0][0].contents] == titles
+
+
+def test_no_star_that_marks_a_word_is_taken_for_emphasis():
+    root = Path(__file__).parents[2]
+    for path in [*root.glob("*.md"), *root.glob("docs/**/*.md")]:
+        page = MarkdownIt().enable("table").render(path.read_text("utf-8"))
+        assert re.findall(r"(?:\w|</code>)<em>.*", page) == [], path.name
 
 
 def test_a_chart_has_the_mean_and_range_of_the_values_that_exist(tmp_path):

@@ -13,6 +13,7 @@ from steersman.explain.course import Page, load_course
 from steersman.explain.manual import coloured, manual_markdown, read_manual
 from steersman.explain.markup import Typesetter
 from steersman.explain.reference import read_reference
+from steersman.explain.search import linked_names, search_index
 from steersman.explain.sheet import NOTE_TITLES
 from steersman.explain.source import indent_of
 from steersman.options import settings_of
@@ -51,8 +52,8 @@ def _earlier_build(out: Path) -> list[Path]:
 
 
 def _render(manual: Path | None, curves: Path) -> dict[str, bytes]:
-    pages = list(load_course().values())
-    chapters, files = read_manual(manual) if manual else ([], {})
+    pages, modules = list(load_course().values()), read_reference()
+    chapters, files = read_manual(manual, linked_names(pages, modules)) if manual else ([], {})
     algorithms = {page.name: defaults(page.agent).algorithm for page in pages}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE / "templates"),
@@ -78,7 +79,8 @@ def _render(manual: Path | None, curves: Path) -> dict[str, bytes]:
     files |= {f"{page.name}.html": algorithm_page(page) for page in pages}
     files |= {chapter.address: render("manual.html", chapter=chapter) for chapter in chapters}
     files["index.html"] = render("index.html", typeset=Typesetter())
-    files["api.html"] = render("api.html", modules=read_reference())
+    files["api.html"] = render("api.html", modules=modules)
+    files["search-index.js"] = search_index(pages, chapters, modules)
     return files
 
 
