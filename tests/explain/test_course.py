@@ -1,11 +1,16 @@
-"""The format of a page and the checks on it, in a package of one function."""
+"""The format of a page and the checks on it, in a package of one function, and then what the real pages say."""
+
+import re
 
 import pytest
 
 from steersman import UsageError
 from steersman.explain import maths
+from steersman.explain.calls import called
 from steersman.explain.course import load_course
 from steersman.explain.markup import Typesetter
+from steersman.explain.source import Excerpt
+from steersman.run.settings import defaults
 
 CODE = """\
 def step(weights, slope, rate):
@@ -19,7 +24,7 @@ def step(weights, slope, rate):
     return weights - rate * slope  # alg: move
 """
 HEADER = "title: Descent\nchapter: Toys\norder: 1\nlearns: on-policy\nidea: Go down.\nchoose: never.\n"
-PAGE = rf"""{HEADER}symbol: \theta = weights | the weights
+PAGE = rf"""{HEADER}symbol: \theta = weights in toy | the weights
 ---
 About $\theta$.
 ---
@@ -62,6 +67,10 @@ def test_a_tag_on_the_header_of_a_block_marks_the_header_alone(load):
         ("none: nothing to do.", "none:", r"descent.alg:14: This line of pseudocode has no code"),
         ("toy.move", "toy.mvoe", r"descent.alg:13: Unknown tag 'toy.mvoe'. Did you mean 'toy.move'"),
         ("= weights", "= params", r"descent.alg:7: Unknown symbol: `params` is not in the code"),
+        (" in toy", "", r"descent.alg:7: Write a symbol as .*NAMES in MODULES"),
+        ("in toy", "in other", r"descent.alg:7: Unknown symbol: `weights` is not in the code .* of other"),
+        ("in toy", "in toy toy.stpe", r"descent.alg:7: Unknown scope 'toy.stpe'. Did you mean 'toy.step'"),
+        ("order: 1", "order: 1\nagainst: ascent", r"descent.alg:4: Unknown earlier page 'ascent'"),
         (r"symbol: \theta", r"symbol: \phi", r"descent.alg:7: No row has \\phi"),
         (r"\alpha", r"\alhpa", r"descent.alg:13: Unknown symbol \\alhpa"),
         (r"About $\theta$", r"About $\thta$", r"descent.alg:9: Unknown symbol \\thta"),
@@ -122,3 +131,96 @@ def test_a_symbol_with_a_script_is_not_mistaken_for_its_letter():
 )
 def test_maths_reads_as_plain_text(tex, text):
     assert maths.to_text(tex) == text
+
+
+def captions(page, file, number):
+    """The labelled names of a line, each with its symbol."""
+    html = re.sub(r'<span class="\w+">(.*?)</span>', r"\1", Typesetter(page.symbols).code(file, number))
+    return [(name, page.symbols[int(at)].tex) for at, name in re.findall(r'data-symbol="s(\d+)">(.*?)<', html)]
+
+
+def test_a_name_means_its_symbol_only_in_its_scope_and_not_on_another_object(load):
+    code = CODE.replace("abs(slope)", "self.weights + other.weights + f().weights + other_self.weights")
+    code += "def rest(weights):\n    def inner():\n        return weights\n"
+    for scopes, counts in [("toy", [1, 1, 1]), ("toy.step", [1, 0, 0]), ("toy.step toy.inner", [1, 0, 1])]:
+        page = load(code=code, page=PAGE.replace("in toy", f"in {scopes}"))["descent"]
+        file = page.excerpts(page.rows[0])[0].function.file
+        assert [len(captions(page, file, number)) for number in (3, 10, 12)] == counts
+
+
+def opened(page):
+    """Each function that a page shows or opens in one step, by name."""
+    algorithm, shown = defaults(page.agent).algorithm, [each for row in page.rows for each in page.excerpts(row)]
+    shown += [callee for excerpt in shown for callee in called(excerpt, algorithm)]
+    return {each.function.name: each.function for each in shown}
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "word", "symbols"),
+    [
+        ("rainbow", "prioritized", "total", set()),  # the sum of the priorities
+        ("rainbow", "n_step_window", "total", {"R"}),
+        ("rainbow", "Categorical.cost", "reward", {"R"}),
+        ("c51", "Categorical.cost", "reward", {"r"}),
+        ("ppo", "EpsilonGreedy.log_prob", "epsilon", set()),
+        ("ppo", "clipped_surrogate", "epsilon", {r"\epsilon"}),
+        ("reinforce", "Scaling.reward_unit", "returns", set()),  # their running moments
+        ("reinforce", "Reinforce.update", "returns", {"G"}),
+        ("sac", "SAC.act", "action", {"a"}),  # not a′
+        ("spr", "Augmentation.vary", "noise", set()),  # not that of the noisy layers
+    ],
+)
+def test_a_caption_gives_the_meaning_that_a_name_has_there(course, name, function, word, symbols):
+    page = course[name]
+    file, *_ = found = opened(page)[function]
+    assert any(word in file.line(number) for number in found.lines)
+    assert {tex for number in found.lines for text, tex in captions(page, file, number) if text == word} == symbols
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "method", "classes"),
+    [
+        ("ppo", "Joinable.pi", "pi", {"PolicyGradient"}),
+        ("dqn", "DQN.chance_of_random", "chance_of_random", {"Greedy"}),
+        ("naf", "NAF.update", "at", {"Quadratic"}),
+        ("dqn", "Replay.add", "add", {"Ring", "Priorities"}),
+        ("crossq", "CrossQ.update", "squashed_sample", {"Gaussian"}),
+        ("sac", "SAC.act", "sample", {"Categorical?", "Gaussian?"}),
+        ("a2c", "A2C.update", "log_prob", {"Categorical?", "Gaussian?", "Factored?"}),
+        ("ppo", "PPO.act", "sample", {"Categorical?", "Gaussian?", "Factored?", "Squashed?"}),
+        ("dqn", "Optimizer.descend", "update", set()),  # Optax's
+        ("dqn", "Learner.observe", "add", set()),  # never the abstract `Feed.add`
+        ("imagination", "LinearWorld.advice", "__call__", {"FittedReward"}),
+    ],
+)
+def test_a_call_opens_its_function_or_its_candidates_or_nothing(course, name, function, method, classes):
+    page = course[name]
+    caller = opened(page)[function]
+    callees = called(Excerpt(caller, frozenset(caller.lines)), defaults(page.agent).algorithm)
+    names = [(*callee.function.name.rpartition("."), "?" * bool(callee.candidate_for)) for callee in callees]
+    assert {kind + doubt for kind, _, each, doubt in names if each == method} == classes
+
+
+def test_no_call_opens_a_stub(course):
+    for page in course.values():
+        for name, function in opened(page).items():
+            last = function.file.line(function.lines[-1])
+            assert not last.endswith("...") and "NotImplementedError" not in last, (page.name, name)
+
+
+def test_a_variant_is_compared_with_what_its_authors_began_from(course):
+    bases = {"der": "rainbow", "otrainbow": "rainbow", "spr": "der", "drq-eps": "drq", "rainbow": "dqn", "td3": "ddpg"}
+    assert {name: course[name].base.name for name in bases} == bases
+    assert [line.row.text for line in course["der"].lines() if line.change == "added"] == ["after every step:"]
+
+
+def test_no_step_is_shown_as_changed_whose_words_are_the_same(course):
+    for page in course.values():
+        added, removed = ({each.row.text for each in page.lines() if each.change == to} for to in ("added", "removed"))
+        assert not added & removed, page.name
+
+
+def test_a_page_knows_all_that_descend_from_it(course):
+    assert list(course["naf"].variants.values()) == ["NAF2", "PER-NAF", "PER-NAF2"]
+    assert list(course["rainbow"].variants) == ["der", "otrainbow", "spr"]
+    assert course["td3"].variants == {}

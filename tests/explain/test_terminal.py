@@ -44,6 +44,10 @@ def test_a_variant_prints_whole_or_as_its_changes(course):
     assert [text in changes for text in (kept, added, removed)] == [False, True, True]
 
 
+def test_a_base_names_its_variants(course):
+    assert "Variants naf2, per-naf, per-naf2" in printed(course["naf"])
+
+
 def test_the_command_needs_no_jax():
     done = explain("ppo")
     assert done.stdout.startswith("PPO: ")

@@ -5,15 +5,15 @@ learns: on-policy
 idea: Act for a few steps in several environments, then take one gradient step on them all.
 choose: when steps are cheap and you can run many copies of the environment.
 paper: Mnih et al. 2016, Asynchronous Methods for Deep Reinforcement Learning, Algorithm S3, arXiv:1602.01783
-symbol: \theta = state.actor actor | the weights of the policy
-symbol: \theta_v = state.critic critic | the weights of the critic
-symbol: \pi = self.pi policy | the policy: the chance of each action in a state
-symbol: V = self.v values | the critic: the return expected from a state
-symbol: R = returns | the rewards to the end of the rollout, and the critic's guess of the rest
-symbol: A = advantages advantage | the advantage: how far $R$ beat the critic's guess
-symbol: t_{\text{max}} = rollout_steps | steps between updates
-symbol: H = entropy | the policy's entropy: how random it is
-symbol: \beta = entropy_weight | the reward for entropy
+symbol: \theta = state.actor actor in a2c policy_gradient | the weights of the policy
+symbol: \theta_v = state.critic critic in a2c policy_gradient | the weights of the critic
+symbol: \pi = self.pi policy in a2c policy_gradient | the policy: the chance of each action in a state
+symbol: V = self.v values in a2c policy_gradient | the critic: the return expected from a state
+symbol: R = returns in a2c | the rewards to the end of the rollout, and the critic's guess of the rest
+symbol: A = advantages advantage in a2c losses | the advantage: how far $R$ beat the critic's guess
+symbol: t_{\text{max}} = rollout_steps in rollouts | steps between updates
+symbol: H = entropy policy.entropy in a2c | the policy's entropy: how random it is
+symbol: \beta = entropy_weight in a2c | the reward for entropy
 ---
 Between the whole episodes of [REINFORCE](reinforce.html) and the single steps of
 [actor-critic](actor-critic.html) lies the n-step return: a few real rewards, then the critic's guess.

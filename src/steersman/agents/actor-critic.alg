@@ -6,12 +6,12 @@ idea: Judge each action at once, by a critic's guess of what will follow.
 choose: to see bootstrapping at its simplest. One sample per update is noisy, so A2C or PPO usually do better.
 paper: Witten 1977, An adaptive optimal controller for discrete-time Markov environments, Information and Control 34
 paper: Sutton and Barto 2018, Reinforcement Learning: An Introduction, 2nd edition, section 13.5
-symbol: \theta = state.actor actor | the weights of the policy, or actor
-symbol: w = state.critic critic | the weights of the critic
-symbol: \pi = self.pi | the policy: the chance of each action in a state
-symbol: \hat{v} = self.v values | the critic: the return expected from a state
-symbol: \delta = delta | the temporal-difference (TD) error: how much better the step went than expected
-symbol: I = carry batch.extras | $\gamma^t$, the weight of step $t$
+symbol: \theta = state.actor actor in actor_critic policy_gradient | the weights of the policy, or actor
+symbol: w = state.critic critic in actor_critic policy_gradient | the weights of the critic
+symbol: \pi = self.pi in actor_critic policy_gradient | the policy: the chance of each action in a state
+symbol: \hat{v} = self.v values in actor_critic policy_gradient | the critic: the return expected from a state
+symbol: \delta = delta in actor_critic | the temporal-difference (TD) error: how much better the step went than expected
+symbol: I = carry in policy_gradient, batch.extras in actor_critic | $\gamma^t$, the weight of step $t$
 ---
 [REINFORCE](reinforce.html) must wait for the end of an episode to know a return. Here the critic guesses it after
 one step, as $r + \gamma \hat{v}(s')$. Learning a guess from a guess is called bootstrapping: it is biased while the

@@ -4,15 +4,15 @@ order: 60
 idea: Learn the chance of each possible return, not only their mean.
 choose: in place of DQN, for a richer target at a little more arithmetic.
 paper: Bellemare, Dabney and Munos 2017, A Distributional Perspective on Reinforcement Learning, Algorithm 1, arXiv:1707.06887
-symbol: z = self.z support | the atoms: the returns that the network can predict
-symbol: N = atoms | the number of atoms
-symbol: V_{\text{min}} = v_min | the lowest atom
-symbol: V_{\text{max}} = v_max | the highest atom
-symbol: q = prediction following next_probs | the chance of each atom, which the paper calls p. The network gives their logits
-symbol: \hat{z} = moved value | an atom after the reward and the discount
-symbol: b = place | where a moved atom falls, counted in atoms
-symbol: \Delta = spacing | the distance between atoms
-symbol: m = m target | the target: the moved distribution, put back on the atoms
+symbol: z = self.z in c51, support in c51 losses returns | the atoms: the returns that the network can predict
+symbol: N = atoms in c51 returns | the number of atoms
+symbol: V_{\text{min}} = v_min in c51 returns | the lowest atom
+symbol: V_{\text{max}} = v_max in c51 returns | the highest atom
+symbol: q = prediction following in c51 dqn, next_probs in losses | the chance of each atom, which the paper calls p. The network gives their logits
+symbol: \hat{z} = moved value in losses | an atom after the reward and the discount
+symbol: b = place in losses | where a moved atom falls, counted in atoms
+symbol: \Delta = spacing in losses | the distance between atoms
+symbol: m = m in c51, target in losses | the target: the moved distribution, put back on the atoms
 ---
 Two actions can have the same mean return though one is safe and the other a gamble. C51 predicts the chances of 51
 fixed returns, its **atoms**. It still acts on the mean, but the richer target teaches the network more per step.

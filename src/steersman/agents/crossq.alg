@@ -5,11 +5,12 @@ idea: SAC with batch normalisation in place of the slow copies.
 choose: for continuous control when steps cost more than computing does.
 paper: Bhatt et al. 2024, CrossQ: Batch Normalization in Deep Reinforcement Learning for Greater Sample Efficiency and Simplicity, arXiv:1902.05605
 paper: Ioffe 2017, Batch Renormalization: Towards Reducing Minibatch Dependence in Batch-Normalized Models, arXiv:1702.03275
-symbol: D = policy_delay | updates of the critics per update of the actor
-symbol: \mu_B = own_mean | the mean of a unit over the batch
-symbol: \sigma_B = own_spread | the spread of a unit over the batch
-symbol: \mu = mean.value | the running mean of a unit
-symbol: \sigma = spread | the running spread of a unit
+symbol: a' = next_action in crossq | an action drawn for the next state
+symbol: D = policy_delay in crossq | updates of the critics per update of the actor
+symbol: \mu_B = own_mean in normalization | the mean of a unit over the batch
+symbol: \sigma_B = own_spread in normalization | the spread of a unit over the batch
+symbol: \mu = mean.value in normalization | the running mean of a unit
+symbol: \sigma = spread in normalization | the running spread of a unit
 ---
 [SAC](sac.html)'s slow copies keep it stable, but what the critics learn reaches their own targets only after hundreds
 of updates. CrossQ drops the copies, and normalises each layer over the batch instead.

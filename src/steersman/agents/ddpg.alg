@@ -6,15 +6,15 @@ idea: Q-learning for continuous actions, with an actor that learns where Q is hi
 choose: to understand TD3 and SAC, which are steadier in practice.
 paper: Lillicrap et al. 2015, Continuous control with deep reinforcement learning, Algorithm 1, arXiv:1509.02971
 paper: Silver et al. 2014, Deterministic Policy Gradient Algorithms, ICML
-symbol: Q = self.q state.critic critic | the critic: the return expected after an action
-symbol: \mu = self.mu state.actor actor | the actor: the action for a state
-symbol: Q' = state.critic_target critic_target | a slow copy of the critic
-symbol: \mu' = state.actor_target actor_target | a slow copy of the actor
-symbol: a' = next_action | the action in the next state
-symbol: \mathcal{N} = noise | the noise that explores
-symbol: \sigma = sigma | the size of that noise
-symbol: y = y | the target: what $Q(s, a)$ should have been
-symbol: \tau = tau | the share of the weights that moves into the slow copies
+symbol: Q = self.q state.critic critic in ddpg | the critic: the return expected after an action
+symbol: \mu = self.mu state.actor actor in ddpg | the actor: the action for a state
+symbol: Q' = state.critic_target critic_target in ddpg | a slow copy of the critic
+symbol: \mu' = state.actor_target actor_target in ddpg | a slow copy of the actor
+symbol: a' = next_action in ddpg | the action in the next state
+symbol: \mathcal{N} = noise in ddpg noise | the noise that explores
+symbol: \sigma = sigma in noise | the size of that noise
+symbol: y = y in ddpg | the target: what $Q(s, a)$ should have been
+symbol: \tau = tau in ddpg | the share of the weights that moves into the slow copies
 ---
 [DQN](dqn.html) finds the best action by trying them all, which a continuous action does not allow. DDPG trains a
 second network, the actor $\mu$, to output it. The critic $Q$ is differentiable in the action, so the actor simply

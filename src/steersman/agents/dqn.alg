@@ -6,16 +6,16 @@ idea: Learn what each action is worth from remembered steps, and take the best.
 choose: for a few discrete actions, when each step should be used many times.
 paper: Mnih et al. 2013, Playing Atari with Deep Reinforcement Learning, arXiv:1312.5602
 paper: Mnih et al. 2015, Human-level control through deep reinforcement learning, Algorithm 1, doi:10.1038/nature14236
-symbol: Q = self.q self.predict | the network: the return expected after each action
-symbol: \theta = state.online.params state.online online params | the weights that learn, or online weights
-symbol: \theta^- = state.target.params state.target copied | the target network: a frozen copy of $\theta$
-symbol: \epsilon = chance_of_random epsilon | the chance of a random action; the option is its last value
-symbol: a^* = best | the best action in the next state
-symbol: y = y | the target: what $Q(s, a)$ should have been
-symbol: \delta = error errors | the error: the target less the prediction
-symbol: \ell = cost costs | the cost of one transition
-symbol: L = mean_cost | the mean cost of the batch
-symbol: C = target_period | steps between copies into the target network
+symbol: Q = self.q self.predict in dqn | the network: the return expected after each action
+symbol: \theta = state.online.params state.online online in dqn, params in dqn optimizer spr | the weights that learn, or online weights
+symbol: \theta^- = state.target.params state.target copied in dqn | the target network: a frozen copy of $\theta$
+symbol: \epsilon = chance_of_random in dqn greedy, epsilon in greedy | the chance of a random action; the option is its last value
+symbol: a^* = best in dqn | the best action in the next state
+symbol: y = y in dqn | the target: what $Q(s, a)$ should have been
+symbol: \delta = error in dqn.cost losses | the error: the target less the prediction
+symbol: \ell = cost costs in dqn c51 iqn qr_dqn | the cost of one transition
+symbol: L = mean_cost in dqn | the mean cost of the batch
+symbol: C = target_period in dqn | steps between copies into the target network
 ---
 A network predicts $Q(s, a)$: the discounted sum of the rewards to come, if we take action $a$ now and act well
 afterwards. A true $Q$ equals the next reward plus the discounted best $Q$ of the next state, on average. DQN makes

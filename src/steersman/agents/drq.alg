@@ -5,11 +5,11 @@ order: 103
 idea: Never learn from the very same image twice.
 choose: for images, when steps are few. `augment` adds the idea to any agent with replay.
 paper: Kostrikov, Yarats and Fergus 2020, Image Augmentation Is All You Need: Regularizing Deep Reinforcement Learning from Pixels, arXiv:2004.13649
-symbol: v = state_value | the state's value
-symbol: A = outputs | each action's advantage
-symbol: n = n_step | steps of real reward in each target
-symbol: R = total | the discounted sum of those rewards
-symbol: g = noise | the draw that sets an image's brightness
+symbol: v = state_value in returns | the state's value
+symbol: A = outputs in returns | each action's advantage
+symbol: n = n_step in replay | steps of real reward in each target
+symbol: R = total in windows, reward in replay.sample dqn | the discounted sum of those rewards
+symbol: g = noise in augmentation | the draw that sets an image's brightness
 ---
 With few steps and many updates, a network learns its images by heart. But an image that is moved by a few pixels is
 worth just as much, and data-regularised Q-learning shows the network a new such variant each time.

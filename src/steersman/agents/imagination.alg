@@ -8,12 +8,12 @@ learns: off-policy
 idea: Fit a linear model to the shots, and let NAF practise in it.
 choose: to steer a beam in the fewest shots with a policy that you can keep. Set `imagination=true` on a NAF agent, as the presets `steering` and `beamline` do.
 paper: Gu et al. 2016, Continuous Deep Q-Learning with Model-based Acceleration, Algorithm 2, arXiv:1603.00748
-symbol: R = motion.matrix motion | the fitted response matrix: the change of each reading per full action
-symbol: D = motion.doubt doubt | the doubt: $D^2$ is the covariance of each row of $R$
-symbol: \rho = FittedReward self.reward | the fitted reward
-symbol: \mu = mean | the best action, by NAF's network
-symbol: \Delta = aside | how far an imagined action lies from $\mu$
-symbol: \mathcal{N} = noise | Gaussian noise
+symbol: R = motion.matrix self.motion.matrix in linear_world | the fitted response matrix: the change of each reading per full action
+symbol: D = motion.doubt self.motion.doubt in linear_world, doubt in regression | the doubt: $D^2$ is the covariance of each row of $R$
+symbol: \rho = FittedReward self.reward in linear_world | the fitted reward
+symbol: \mu = mean in imagination | the best action, by NAF's network
+symbol: \Delta = aside in imagination | how far an imagined action lies from $\mu$
+symbol: \mathcal{N} = noise in imagination | Gaussian noise
 ---
 A shot tells [NAF](naf.html) one number, its reward. Yet it also shows how every monitor has moved, and on a beamline
 that is nearly linear in the action. A few shots therefore fix a model in which NAF can take thousands of **imagined**

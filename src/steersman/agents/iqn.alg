@@ -4,12 +4,12 @@ order: 80
 idea: Give the network a level, and it answers with the return's quantile at that level.
 choose: for the most flexible picture of the return, if you can afford the slower updates.
 paper: Dabney, Ostrovski, Silver and Munos 2018, Implicit Quantile Networks for Distributional Reinforcement Learning, arXiv:1806.06923
-symbol: Z = values | the predicted quantile at a level
-symbol: \tau = levels | a quantile's level: the chance that the return falls below it
-symbol: \psi = psi | the features of the state
-symbol: \phi = phi | the features of a level
-symbol: y = targets | samples of the next state's return, after the reward and the discount
-symbol: \kappa = kappa | errors beyond this cost linearly
+symbol: Z = values prediction.values following.values in iqn | the predicted quantile at a level
+symbol: \tau = levels in iqn.predict losses, prediction.levels in iqn | a quantile's level: the chance that the return falls below it
+symbol: \psi = psi in iqn | the features of the state
+symbol: \phi = phi in iqn | the features of a level
+symbol: y = targets in iqn losses | samples of the next state's return, after the reward and the discount
+symbol: \kappa = kappa in iqn losses | errors beyond this cost linearly
 ---
 [QR-DQN](qr-dqn.html) has one output for each of a fixed set of levels. IQN makes the level $\tau$ an input, and draws
 new levels for every prediction. One small network thus learns the whole quantile function, and the number of samples

@@ -7,9 +7,9 @@ order: 45
 idea: A recurrent layer keeps what the observation no longer shows.
 choose: when the right action depends on more of the past than a few stacked frames hold.
 paper: Cho et al. 2014, Learning Phrase Representations using RNN Encoder-Decoder for Statistical Machine Translation, arXiv:1406.1078
-symbol: h = state memory | the memory: the state of the gated recurrent unit
-symbol: z = keep | the share of each number of $h$ that is kept
-symbol: L = memory_steps | steps that a gradient reaches back through
+symbol: h = state in recurrent, memory in recurrent memory | the memory: the state of the gated recurrent unit
+symbol: z = keep in recurrent | the share of each number of $h$ that is kept
+symbol: L = memory_steps in memory | steps that a gradient reaches back through
 ---
 A camera shows no speed, and a magnet's setting does not show its hysteresis. With `memory="gru"`, the policy and the
 critic look at a state $h$ that sums up the episode so far, and learn what to keep in it.

@@ -5,18 +5,18 @@ learns: off-policy
 idea: Make Q a parabola in the action, so that its top is known without a search.
 choose: when each state has one best action and steps are dear, as in correcting a beam's orbit.
 paper: Gu et al. 2016, Continuous Deep Q-Learning with Model-based Acceleration, Algorithm 1, arXiv:1603.00748
-symbol: Q = self.quadratics QuadraticNetwork | the network: the return expected after an action
-symbol: V = value next_value | the height of the parabola: the value of the state
-symbol: \mu = self.mean self.exploit | the place of its top: the best action
-symbol: L = diagonal below | a triangular matrix that sets its curvature
-symbol: \theta = state.online.params state.online online params | the weights that learn
-symbol: \theta' = state.target.params state.target target | a slow copy of them
-symbol: \mathcal{N} = noise | the noise that explores
-symbol: \sigma = sigma | the size of that noise
-symbol: y = y | the target: what $Q(s, a)$ should have been
-symbol: \delta = errors | the error: the target less the prediction
-symbol: J = mean_cost | the mean cost of the batch
-symbol: \tau = tau | the share of the weights that moves into the slow copy
+symbol: Q = self.quadratics QuadraticNetwork in naf | the network: the return expected after an action
+symbol: V = value next_value in naf | the height of the parabola: the value of the state
+symbol: \mu = self.mean self.exploit in naf | the place of its top: the best action
+symbol: L = diagonal below in naf | a triangular matrix that sets its curvature
+symbol: \theta = state.online.params state.online online in naf, params in naf optimizer | the weights that learn
+symbol: \theta' = state.target.params state.target target in naf | a slow copy of them
+symbol: \mathcal{N} = noise in naf noise | the noise that explores
+symbol: \sigma = sigma in noise | the size of that noise
+symbol: y = y in naf | the target: what $Q(s, a)$ should have been
+symbol: \delta = errors in naf | the error: the target less the prediction
+symbol: J = mean_cost in naf | the mean cost of the batch
+symbol: \tau = tau in naf | the share of the weights that moves into the slow copy
 ---
 [DDPG](ddpg.html) needs an actor to find the best action. Normalized advantage functions (NAF) need none: one network
 gives the height $V$, the top $\mu$ and the curvature of a parabola in the action. The best action is $\mu$, its value

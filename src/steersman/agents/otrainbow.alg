@@ -1,12 +1,13 @@
 title: OTRainbow
 parent: c51
+against: rainbow
 chapter: Learning from few steps
 order: 102
 idea: Make up for few steps with many updates.
 choose: as a second baseline for Atari 100k. It costs eight updates a step.
 paper: Kielak 2020, Importance of using appropriate baselines for evaluation of data-efficiency in deep reinforcement learning for Atari, arXiv:2003.10181
-symbol: n = n_step | steps of real reward in each target
-symbol: R = total | the discounted sum of those rewards
+symbol: n = n_step in replay | steps of real reward in each target
+symbol: R = total in windows, reward in replay.sample c51 losses | the discounted sum of those rewards
 ---
 Overtrained Rainbow updates 32 times as often as [Rainbow](rainbow.html). As in Dopamine, it keeps three of Rainbow's
 parts: the distributions of [C51](c51.html), [priorities](prioritized-replay.html), and targets of 3 steps.

@@ -6,20 +6,20 @@ idea: Learn from each rollout many times, but gain nothing by straying far from 
 choose: as a sturdy first try whenever a fast simulator makes steps cheap.
 paper: Schulman et al. 2017, Proximal Policy Optimization Algorithms, Algorithm 1, arXiv:1707.06347
 paper: Schulman et al. 2016, High-Dimensional Continuous Control Using Generalized Advantage Estimation, arXiv:1506.02438
-symbol: \theta = state.actor actor | the weights of the policy
-symbol: \pi = self.pi policy | the policy: the chance of each action in a state
-symbol: \pi_{\text{old}} = old_log_prob extras | the policy that made the rollout; only its log-probabilities are kept
-symbol: V = self.v values | the critic: the return expected from a state
-symbol: \delta = td_errors td_error | the one-step error of the critic
-symbol: \hat{A} = advantages advantage | the advantage: how much better an action did than expected
-symbol: \lambda = gae_lambda | how far later errors count: 0 trusts the critic, 1 the rewards
-symbol: \rho = ratio | how much more likely the action has become; the paper's $r(\theta)$
-symbol: \epsilon = clip_range epsilon | how far $\rho$ may move from 1 with any gain
-symbol: T = rollout_steps | steps of each copy between updates
-symbol: K = epochs | passes over each rollout
-symbol: M = batch_size | steps in a minibatch
-symbol: S = entropy | the policy's entropy: how random it is
-symbol: c_2 = entropy_weight | the reward for entropy
+symbol: \theta = state.actor actor in ppo policy_gradient | the weights of the policy
+symbol: \pi = self.pi policy in ppo policy_gradient joint | the policy: the chance of each action in a state
+symbol: \pi_{\text{old}} = samples.old_log_prob steps.extras in ppo | the policy that made the rollout; only its log-probabilities are kept
+symbol: V = self.v values in ppo policy_gradient joint | the critic: the return expected from a state
+symbol: \delta = td_errors td_error in ppo policy_gradient losses | the one-step error of the critic
+symbol: \hat{A} = advantages advantage in ppo policy_gradient losses | the advantage: how much better an action did than expected
+symbol: \lambda = gae_lambda in ppo losses | how far later errors count: 0 trusts the critic, 1 the rewards
+symbol: \rho = ratio in ppo losses | how much more likely the action has become; the paper's $r(\theta)$
+symbol: \epsilon = clip_range in ppo, epsilon in losses | how far $\rho$ may move from 1 with any gain
+symbol: T = rollout_steps in rollouts | steps of each copy between updates
+symbol: K = epochs in ppo | passes over each rollout
+symbol: M = batch_size in memory | steps in a minibatch
+symbol: S = entropy policy.entropy in ppo | the policy's entropy: how random it is
+symbol: c_2 = entropy_weight in ppo | the reward for entropy
 ---
 [A2C](a2c.html) takes one gradient step on a rollout and throws it away, because a second step would learn from
 actions that the policy no longer takes. PPO takes hundreds. The ratio $\rho$ measures how far the policy has moved on

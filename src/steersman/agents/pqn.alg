@@ -5,15 +5,15 @@ learns: on-policy
 idea: Q-learning with no replay and no target network, kept stable by normalising each layer.
 choose: for discrete actions when steps are cheap, and best with many copies of the environment.
 paper: Gallici et al. 2025, Simplifying Deep Temporal Difference Learning, arXiv:2407.04811
-symbol: Q = self.q q | the network: the return expected after each action
-symbol: \theta = state.online online params | its weights
-symbol: \epsilon = epsilon chance_of_random | the chance of a random action
-symbol: M = best | the best value in a state, as the network saw it when it acted
-symbol: \delta = td_errors td_error | the one-step error of that value
-symbol: \lambda = q_lambda gae_lambda | how far later steps count: 0 trusts the network, 1 the rewards
-symbol: y = targets target | the target: what $Q(s, a)$ should have been
-symbol: T = rollout_steps | steps of each copy between updates
-symbol: K = epochs | passes over each rollout
+symbol: Q = self.q q in pqn | the network: the return expected after each action
+symbol: \theta = state.online online in pqn, params in pqn optimizer | its weights
+symbol: \epsilon = epsilon in greedy, chance_of_random in greedy pqn | the chance of a random action
+symbol: M = best in pqn | the best value in a state, as the network saw it when it acted
+symbol: \delta = td_errors td_error in pqn losses | the one-step error of that value
+symbol: \lambda = q_lambda in pqn, gae_lambda in losses | how far later steps count: 0 trusts the network, 1 the rewards
+symbol: y = targets target in pqn | the target: what $Q(s, a)$ should have been
+symbol: T = rollout_steps in rollouts | steps of each copy between updates
+symbol: K = epochs in pqn | passes over each rollout
 ---
 [DQN](dqn.html) needs two crutches, a replay memory and a frozen copy of its network, or its values run away. PQN drops
 both. Normalising each layer bounds how far a step on one state can move the value of another, and many copies of the

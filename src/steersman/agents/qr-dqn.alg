@@ -4,11 +4,11 @@ order: 70
 idea: Learn the return's quantiles, so that no range need be fixed beforehand.
 choose: in place of C51 when no fixed grid suits the returns.
 paper: Dabney, Rowland, Bellemare and Munos 2018, Distributional Reinforcement Learning with Quantile Regression, Algorithm 1, arXiv:1710.10044
-symbol: z = prediction following quantiles | the predicted quantiles: the paper's $\theta_i$
-symbol: N = atoms count | the number of quantiles
-symbol: \tau = levels midpoints | a quantile's level: the chance that the return falls below it
-symbol: y = targets | the quantiles of the next state, after the reward and the discount
-symbol: \kappa = kappa | errors beyond this cost linearly
+symbol: z = prediction following in qr_dqn dqn, quantiles in losses | the predicted quantiles: the paper's $\theta_i$
+symbol: N = atoms count in qr_dqn | the number of quantiles
+symbol: \tau = levels in losses, midpoints in qr_dqn | a quantile's level: the chance that the return falls below it
+symbol: y = targets in qr_dqn losses | the quantiles of the next state, after the reward and the discount
+symbol: \kappa = kappa in qr_dqn losses | errors beyond this cost linearly
 ---
 [C51](c51.html) fixes the returns and learns their chances. QR-DQN fixes the chances, at $1/N$ each, and learns the
 returns. Nothing needs to be put back on a grid.

@@ -1,5 +1,6 @@
 title: Rainbow
 parent: c51
+against: dqn
 order: 100
 idea: Six improvements to DQN that work well together.
 choose: for hard tasks, like the Atari games of its paper. Each update costs more than DQN's.
@@ -7,11 +8,11 @@ paper: Hessel et al. 2018, Rainbow: Combining Improvements in Deep Reinforcement
 paper: van Hasselt, Guez and Silver 2016, Deep Reinforcement Learning with Double Q-learning, arXiv:1509.06461
 paper: Wang et al. 2016, Dueling Network Architectures for Deep Reinforcement Learning, arXiv:1511.06581
 paper: Fortunato et al. 2018, Noisy Networks for Exploration, arXiv:1706.10295
-symbol: v = state_value | the logits that all actions share
-symbol: A = outputs | each action's own logits: its advantage
-symbol: \xi = noise before after | the noise on a layer's inputs and outputs
-symbol: n = n_step | steps of real reward in each target
-symbol: R = total | the discounted sum of those rewards
+symbol: v = state_value in returns | the logits that all actions share
+symbol: A = outputs in returns | each action's own logits: its advantage
+symbol: \xi = noise before after in layers | the noise on a layer's inputs and outputs
+symbol: n = n_step in replay | steps of real reward in each target
+symbol: R = total in windows, reward in replay.sample c51 losses | the discounted sum of those rewards
 ---
 Rainbow predicts **distributions** like [C51](c51.html) and replays by [**priority**](prioritized-replay.html).
 **Double** Q-learning lets one network pick the next action and another value it, so that lucky errors are not

@@ -6,13 +6,13 @@ idea: Play an episode, then make the actions that did better than expected more 
 choose: to learn how policy gradients work. For results, use PPO.
 paper: Williams 1992, Simple statistical gradient-following algorithms for connectionist reinforcement learning, doi:10.1007/BF00992696
 paper: Sutton and Barto 2018, Reinforcement Learning: An Introduction, 2nd edition, section 13.4
-symbol: \theta = state.actor actor | the weights of the policy
-symbol: w = state.critic critic | the weights of the baseline
-symbol: \pi = self.pi | the policy: the chance of each action in a state
-symbol: \hat{v} = self.v values | the baseline: the return expected from a state
-symbol: G = returns | the discounted sum of the rewards from a step on
-symbol: \delta = delta | how far the return beat the baseline
-symbol: I = carry batch.extras | $\gamma^t$, the weight of step $t$
+symbol: \theta = state.actor actor in reinforce policy_gradient | the weights of the policy
+symbol: w = state.critic critic in reinforce policy_gradient | the weights of the baseline
+symbol: \pi = self.pi in reinforce policy_gradient | the policy: the chance of each action in a state
+symbol: \hat{v} = self.v values in reinforce policy_gradient | the baseline: the return expected from a state
+symbol: G = returns in reinforce | the discounted sum of the rewards from a step on
+symbol: \delta = delta in reinforce | how far the return beat the baseline
+symbol: I = carry in policy_gradient, batch.extras in reinforce | $\gamma^t$, the weight of step $t$
 ---
 A network gives the chance $\pi(a \mid s)$ of each action. Nobody tells it which action was right, but after an
 episode it knows the return $G$ that followed each one. Moving along $G \nabla \ln \pi(a \mid s)$ raises the expected

@@ -5,16 +5,15 @@ learns: off-policy
 idea: Reward the actor for staying random, at a price that tunes itself.
 choose: as the first try for continuous control, when you can afford some thousands of steps.
 paper: Haarnoja et al. 2018, Soft Actor-Critic Algorithms and Applications, Algorithm 1, arXiv:1812.05905
-symbol: Q = self.q state.critic critic | the twin critics: the return expected after an action, entropy included
-symbol: \bar{Q} = state.critic_target critic_target | slow copies of the critics
-symbol: \pi = self.pi self.policy state.actor actor | the actor: a Gaussian, squashed by tanh
-symbol: \alpha = alpha log_temperature log_alpha | the temperature: what entropy is worth in reward
-symbol: a' = action | an action drawn for the next state
-symbol: u = raw | the Gaussian sample, before tanh
-symbol: H = entropy | the actor's entropy: the mean of $-\ln \pi$
-symbol: \bar{H} = target_entropy | the entropy to keep; the option is per dimension of the action
-symbol: y = y | the target: what $Q(s, a)$ should have been
-symbol: \tau = tau | the share of the weights that moves into the slow copies
+symbol: Q = self.q state.critic critic in sac crossq | the twin critics: the return expected after an action, entropy included
+symbol: \bar{Q} = state.critic_target critic_target in sac | slow copies of the critics
+symbol: \pi = self.pi self.policy state.actor actor in sac crossq | the actor: a Gaussian, squashed by tanh
+symbol: \alpha = alpha log_temperature state.log_temperature log_alpha in sac crossq | the temperature: what entropy is worth in reward
+symbol: u = raw in distributions.squashed_sample | the Gaussian sample, before tanh
+symbol: H = entropy in sac crossq | the actor's entropy: the mean of $-\ln \pi$
+symbol: \bar{H} = target_entropy in sac | the entropy to keep; the option is per dimension of the action
+symbol: y = y in sac crossq | the target: what $Q(s, a)$ should have been
+symbol: \tau = tau in sac | the share of the weights that moves into the slow copies
 ---
 SAC maximises the reward plus $\alpha$ times the policy's entropy. The actor stays random wherever that costs little,
 so it explores by itself and needs no added noise. Like [TD3](td3.html), it believes the lower of two critics.

@@ -1,15 +1,15 @@
-symbol: s = obs | the state, as the network sees it
-symbol: s' = next_obs | the state after the action
-symbol: a = action | the action
-symbol: r = reward | the reward
-symbol: d = terminated | 1 if the episode terminated, and 0 otherwise, even at a time limit
-symbol: \gamma = gamma discount | the discount per step. In the code, `discount` is $\gamma (1 - d)$
-symbol: \mathcal{D} = ring | the replay memory
-symbol: B = batch_size | transitions in a batch
-symbol: w = batch.weight importance | a transition's importance weight
-symbol: p = priorities | a transition's priority
-symbol: \beta = beta | how far the weights undo the bias of the priorities, from 0 to 1
-symbol: \alpha = priority_alpha alpha | how strongly priorities count; 0 is uniform
+symbol: s = obs batch.obs steps.obs step.obs shots.obs samples.obs record.obs in * | the state, as the network sees it
+symbol: s' = next_obs batch.next_obs steps.next_obs step.next_obs shots.next_obs shot.next_obs record.next_obs in * | the state after the action
+symbol: a = action batch.action step.action shots.action shot.action samples.action record.action choice.action progress.choice.action plan.action in * | the action
+symbol: r = reward batch.reward steps.reward step.reward shots.reward shot.reward record.reward outcome.reward in * | the reward
+symbol: d = terminated steps.terminated step.terminated shots.terminated outcome.terminated in * | 1 if the episode terminated, and 0 otherwise, even at a time limit
+symbol: \gamma = gamma self.needs.gamma discount batch.discount steps.discount in * | the discount per step. In the code, `discount` is $\gamma (1 - d)$, or $\gamma^k (1 - d)$ over $k$ steps
+symbol: \mathcal{D} = ring store.ring in replay sequences imagination | the replay memory
+symbol: B = batch_size in replay samplers | transitions in a batch
+symbol: w = batch.weight in *, importance in samplers | a transition's importance weight
+symbol: p = priorities in priorities | a transition's priority
+symbol: \beta = beta in replay samplers | how far the weights undo the bias of the priorities, from 0 to 1
+symbol: \alpha = priority_alpha in replay, alpha in priorities | how strongly priorities count; 0 is uniform
 ---
 The symbols and rows that several pages share. This file is not a page itself.
 ---

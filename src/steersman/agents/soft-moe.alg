@@ -5,12 +5,12 @@ idea: Cut the features into tokens, and let several experts each digest a blend 
 choose: to give a network more weights, where a wider layer does not help. `mixture` adds the idea to other agents.
 paper: Obando-Ceron et al. 2024, Mixtures of Experts Unlock Parameter Scaling for Deep RL, arXiv:2402.08609
 paper: Puigcerver et al. 2024, From Sparse to Soft Mixtures of Experts, arXiv:2308.00951
-symbol: X = tokens | the tokens, one in each row
-symbol: \Phi = phi | the router: a vector for each slot
-symbol: D = dispatch | each token's share in a slot
-symbol: M = combine | each slot's share in a token's output, which the paper calls C
-symbol: \tilde{X} = slots | what the slots hold
-symbol: \tilde{Y} = answers | the experts' answers
+symbol: X = tokens in experts | the tokens, one in each row
+symbol: \Phi = phi in experts | the router: a vector for each slot
+symbol: D = dispatch in routing, route.dispatch in experts | each token's share in a slot
+symbol: M = combine in routing, route.combine in experts | each slot's share in a token's output, which the paper calls C
+symbol: \tilde{X} = slots in experts.mixed experts.__call__ | what the slots hold
+symbol: \tilde{Y} = answers in experts | the experts' answers
 ---
 A wider network often makes a worse Q-learner. A **mixture of experts** adds weights in another way: the last hidden
 layer becomes several small networks, and a router shares the work among them.

@@ -1,19 +1,19 @@
 title: SPR
-parent: rainbow
+parent: der
 chapter: Learning from few steps
 order: 105
 idea: Learn features by foreseeing them, even where no reward comes.
 choose: for images, when steps are few and arithmetic is cheap. `jumps` adds the idea to any Q-learner.
 paper: Schwarzer et al. 2021, Data-Efficient Reinforcement Learning with Self-Predictive Representations, arXiv:2007.05929
-symbol: x = latent latents | a latent state: the encoder's features. The paper calls it z
-symbol: f = self.encode | the encoder
-symbol: h = self.model | the transition model
-symbol: \phi = self.project self.projection | the projection
-symbol: \psi = self.predictor | the prediction layer
-symbol: K = jumps | the steps that are foreseen
-symbol: \hat{y} = foreseen | the projection that is foreseen
-symbol: \tilde{y} = seen | the projection of what really came
-symbol: \lambda = spr_weight | the weight of that loss
+symbol: x = latent latents in dqn spr self_prediction | a latent state: the encoder's features. The paper calls it z
+symbol: f = self.encode in self_prediction | the encoder
+symbol: h = self.model in self_prediction | the transition model
+symbol: \phi = self.project self.projection in self_prediction | the projection
+symbol: \psi = self.predictor in self_prediction | the prediction layer
+symbol: K = jumps in sequences | the steps that are foreseen
+symbol: \hat{y} = foreseen in spr | the projection that is foreseen
+symbol: \tilde{y} = seen in spr | the projection of what really came
+symbol: \lambda = spr_weight in dqn | the weight of that loss
 ---
 Rewards are rare, but every step shows what an action does. Self-predictive representations learn from that: a small
 model carries the encoder's features forward through the actions that were taken, and must arrive at the features of

@@ -4,10 +4,10 @@ order: 120
 idea: DDPG with three guards against a critic that overrates actions.
 choose: for continuous control with a deterministic policy.
 paper: Fujimoto, van Hoof and Meger 2018, Addressing Function Approximation Error in Actor-Critic Methods, Algorithm 1, arXiv:1802.09477
-symbol: \tilde{\sigma} = target_noise | the size of the target's noise
-symbol: \epsilon = epsilon | the noise on the target's action
-symbol: c = target_noise_clip | the limit of the target's noise
-symbol: D = policy_delay | updates of the critics per update of the actor; the paper's $d$
+symbol: \tilde{\sigma} = target_noise in ddpg | the size of the target's noise
+symbol: \epsilon = epsilon in ddpg | the noise on the target's action
+symbol: c = target_noise_clip in ddpg | the limit of the target's noise
+symbol: D = policy_delay in ddpg | updates of the critics per update of the actor; the paper's $d$
 ---
 [DDPG](ddpg.html)'s actor seeks out the critic's highest values, and so finds its errors too. The targets then copy
 those errors, and they grow.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from steersman.errors import UsageError, unknown
 from steersman.explain import maths
-from steersman.explain.sheet import Place, Row, Sheet, Symbol, read_sheet
-from steersman.explain.source import Excerpt, Statement, excerpts, find_tags
+from steersman.explain.sheet import Name, Place, Row, Sheet, Symbol, read_sheet
+from steersman.explain.source import Excerpt, SourceFile, Statement, excerpts, find_tags
 
 PACKAGE = Path(__file__).parents[1]
 SHARED = "shared"  # the sheet that is no page, but holds the parts and symbols that pages share
@@ -33,8 +33,9 @@ class Page:
     header: dict[str, str]
     rows: list[Row]
     symbols: list[Symbol]
-    base: "Page | None"  # the oldest ancestor of a variant
+    base: "Page | None"  # what a variant is compared with
     tags: Mapping[str, list[Statement]]
+    variants: dict[str, str] = dataclasses.field(default_factory=dict)  # the title of each page that descends from it
 
     @property
     def agent(self) -> str:
@@ -52,17 +53,18 @@ class Page:
         return excerpts(self.statements(row))
 
     def lines(self) -> Iterator[Line]:
-        """The rows in order, with those of the base that they replace."""
+        """The rows in order, with those of the base that they replace. Only new words make a row a change."""
         old = self.base.rows if self.base else self.rows
-        names = difflib.SequenceMatcher(None, [row.name for row in old], [row.name for row in self.rows])
-        for verb, start, stop, first, last in names.get_opcodes():
+        known = {row.text: row.name for row in old}  # a variant may run the same step by code of its own
+        before, after = ([known.get(row.text, row.name) for row in rows] for rows in (old, self.rows))
+        for verb, start, stop, first, last in difflib.SequenceMatcher(None, before, after).get_opcodes():
             if verb != "equal":
                 yield from (Line(row, None, "removed") for row in old[start:stop])
             for index, row in enumerate(self.rows[first:last]):
                 namesake = old[start + index] if verb == "equal" else None
-                if namesake and namesake != row:
+                if namesake and namesake.text != row.text:
                     yield Line(namesake, None, "removed")
-                yield Line(row, first + index + 1, "same" if namesake == row else "added")
+                yield Line(row, first + index + 1, "same" if namesake and namesake.text == row.text else "added")
 
 
 def load_course(root: Path = PACKAGE) -> dict[str, Page]:
@@ -72,6 +74,9 @@ def load_course(root: Path = PACKAGE) -> dict[str, Page]:
     pages: dict[str, Page] = {}
     for name in sorted(sheets, key=lambda name: _order(sheets[name])):
         pages[name] = _page(name, sheets[name], shared, pages, tags)
+        for ancestor in _ancestors(pages[name], pages):
+            ancestor.variants[name] = pages[name].header["title"]
+    _check_scopes([shared, *sheets.values()], root)
     cited = {tag for page in pages.values() for row in page.rows for tag in row.tags}
     for tag, statements in tags.items():
         if tag not in cited:
@@ -80,8 +85,29 @@ def load_course(root: Path = PACKAGE) -> dict[str, Page]:
 
 
 def name_pattern(names: Iterable[str]) -> re.Pattern[str]:
-    """Finds any of these names in code, a long one before a short one."""
-    return re.compile(rf"\b({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})\b")
+    """Finds any of these names in code, a long one before a short one, but not as an attribute, unless of `self`."""
+    choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?:(?<![\w.])|(?<=\bself\.))({choices})\b")
+
+
+def _ancestors(page: Page, pages: dict[str, Page]) -> Iterator[Page]:
+    for key in ("parent", "against"):
+        if key in page.header:
+            yield (ancestor := pages[page.header[key]])
+            yield from _ancestors(ancestor, pages)
+
+
+def _check_scopes(sheets: list[Sheet], root: Path) -> None:
+    paths = list(root.rglob("*.py"))
+    for symbol in (symbol for sheet in sheets for symbol in sheet.symbols):
+        for scope in sorted({scope for name in symbol.scoped for scope in name.scopes} - {"*"}):
+            module, _, function = scope.partition(".")
+            known = [path.stem for path in paths]
+            if function:
+                files = [SourceFile(path, root) for path in paths if path.stem == module]
+                known = sorted({each for file in files for scopes in file.scopes.values() for each in scopes})
+            if scope not in known:
+                raise symbol.place.error(unknown("scope", scope, known))
 
 
 def _order(sheet: Sheet) -> int:
@@ -91,9 +117,10 @@ def _order(sheet: Sheet) -> int:
 
 
 def _page(name: str, sheet: Sheet, shared: Sheet, earlier: dict[str, Page], tags: dict[str, list[Statement]]) -> Page:
+    for key in ("parent", "against"):
+        if key in sheet.header and sheet.header[key] not in earlier:
+            raise sheet.places[key].error(unknown("earlier page", sheet.header[key], earlier))
     parent = earlier.get(sheet.header.get("parent", ""))
-    if "parent" in sheet.header and parent is None:
-        raise sheet.places["parent"].error(unknown("earlier page", sheet.header["parent"], earlier))
     header = {key: parent.header[key] for key in INHERITED if parent} | sheet.header
     if lacking := [key for key in REQUIRED if key not in header]:
         raise Place(sheet.path, 1).error(f"The header lacks {', '.join(lacking)}. Add `{lacking[0]}: ...`.")
@@ -102,7 +129,7 @@ def _page(name: str, sheet: Sheet, shared: Sheet, earlier: dict[str, Page], tags
     _formulas(sheet.introduction, sheet.places["introduction"])
     inherited = [*shared.symbols, *(parent.symbols if parent else [])]
     symbols = _symbols(sheet.symbols, inherited, rows, tags)
-    return Page(name, sheet, header, rows, symbols, parent and (parent.base or parent), tags)
+    return Page(name, sheet, header, rows, symbols, earlier.get(header.get("against", ""), parent), tags)
 
 
 def _rows(sheet: Sheet, inherited: list[Row], parts: dict[str, list[Row]]) -> list[Row]:
@@ -149,22 +176,27 @@ def _symbols(
     """A page's `own` symbols must be in both columns. The `inherited` ones are kept if they are."""
     formulas = [tex for row in rows for tex in _formulas(row.text, row.place)]
     shown = excerpts(statement for row in rows for tag in row.tags for statement in tags[tag])
-    code = "\n".join(excerpt.function.file.line(number) for excerpt in shown for number in excerpt.shown)
-    symbols, taken = [], {name for symbol in own for name in symbol.names}
-    for symbol in {symbol.tex: symbol for symbol in (*inherited, *own)}.values():
+    lines = [(excerpt.function.file, number) for excerpt in shown for number in excerpt.shown]
+    code = [(file.scopes[number], file.line(number)) for file, number in lines]
+
+    def is_shown(name: Name) -> bool:
+        pattern = name_pattern([name.text])
+        return any(pattern.search(text) for scopes, text in code if not scopes.isdisjoint(name.scopes))
+
+    symbols, redefined = [], {symbol.tex for symbol in own}
+    for symbol in (*{each.tex: each for each in inherited if each.tex not in redefined}.values(), *own):
         _formulas(f"${symbol.tex}$ {symbol.meaning}", symbol.place)
         written = any(maths.contains(tex, symbol.tex) for tex in formulas)
-        names = [name for name in symbol.names if name_pattern([name]).search(code)]
-        if symbol not in own:
-            names = [name for name in names if name not in taken]
-        elif not written or len(maths.parse(symbol.tex)) != 1:
+        scoped = tuple(filter(is_shown, symbol.scoped))
+        if symbol in own and (not written or len(maths.parse(symbol.tex)) != 1):
             raise symbol.place.error(f"No row has {symbol.tex} as one symbol. Write it as the rows do, or delete it.")
-        elif absent := [name for name in symbol.names if name not in names]:
+        if symbol in own and (absent := [name for name in symbol.scoped if name not in scoped]):
             raise symbol.place.error(
-                f"Unknown symbol: `{absent[0]}` is not in the code of this page. Use a name there."
+                f"Unknown symbol: `{absent[0].text}` is not in the code that this page shows of "
+                f"{' or '.join(absent[0].scopes)}. Use a name there."
             )
-        if written and names:
-            symbols.append(symbol._replace(names=tuple(names)))
+        if written and scoped:
+            symbols.append(symbol._replace(scoped=scoped))
     return symbols
 
 

@@ -29,16 +29,16 @@ def with_keyword(pseudocode: str) -> str:
 
 
 class Typesetter:
-    """Gives each symbol a label, which it carries wherever it stands in a formula or in code."""
+    """Gives each symbol a label, which it carries in any formula, and in the code that its names' scopes cover."""
 
     def __init__(self, symbols: Sequence[Symbol] = ()) -> None:
         self.labels = {symbol.tex: f"s{index}" for index, symbol in enumerate(symbols)}
-        self._names = {name: self.labels[symbol.tex] for symbol in symbols for name in symbol.names}
-        self._pattern, self._markdown = name_pattern(self._names), markdown()
+        self._names = [(name, self.labels[symbol.tex]) for symbol in symbols for name in symbol.scoped]
+        self._markdown = markdown()
         self._markdown.add_render_rule(
             "math_inline", lambda _, tokens, index, *__: maths.to_mathml(tokens[index].content, self.labels)
         )
-        self.code = functools.cache(self._code)
+        self.code, self._names_in = functools.cache(self._code), functools.cache(self._scoped)
 
     def inline(self, text: str) -> Markup:
         return Markup(self._markdown.renderInline(text))
@@ -49,13 +49,19 @@ class Typesetter:
     def pseudocode(self, text: str) -> Markup:
         return self.inline(with_keyword(text))
 
+    def _scoped(self, scopes: frozenset[str]) -> tuple[dict[str, str], re.Pattern[str]]:
+        """The label of each name in `scopes`. Of two symbols with one name, the later wins: a variant's own."""
+        names = {name.text: label for name, label in self._names if not scopes.isdisjoint(name.scopes)}
+        return names, name_pattern(names)
+
     def _code(self, file: SourceFile, number: int) -> Markup:
         """A coloured line, without its indentation."""
         text, colours = file.line(number), _colours(file)[number - 1]
+        names, pattern = self._names_in(file.scopes[number])
         labels = [""] * len(text)
-        for found in self._pattern.finditer(text):
+        for found in pattern.finditer(text):
             if colours[found.start()] not in PROSE and not text.startswith("=", found.end()):  # nor a keyword argument
-                labels[found.start() : found.end()] = [self._names[found[0]]] * len(found[0])
+                labels[found.start() : found.end()] = [names[found[0]]] * len(found[0])
         html, letters = Markup(), list(zip(labels, colours, text, strict=True))[indent_of(text) :]
         for label, run in itertools.groupby(letters, lambda letter: letter[0]):
             spans = Markup()

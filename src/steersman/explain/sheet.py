@@ -12,6 +12,7 @@ KEYS = (
     "chapter",
     "order",
     "parent",
+    "against",
     "agent",
     "options",
     "curve",
@@ -40,24 +41,37 @@ class Note(NamedTuple):
     place: Place
 
 
+class Name(NamedTuple):
+    """What the code calls a symbol, within `scopes`: each a `module`, a `module.function`, or `*` for all code."""
+
+    text: str
+    scopes: tuple[str, ...]
+
+
 class Symbol(NamedTuple):
     tex: str
-    names: tuple[str, ...]  # what the code calls it
+    scoped: tuple[Name, ...]
     meaning: str
     place: Place
+
+    @property
+    def names(self) -> list[str]:
+        """Those to show: `batch.obs` goes without saying beside `obs`."""
+        texts = dict.fromkeys(name.text for name in self.scoped)
+        return [text for text in texts if not any(text.endswith(f".{other}") for other in texts)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """A line of pseudocode. Two are equal if they say and cite the same."""
+    """A line of pseudocode."""
 
     text: str
     tags: tuple[str, ...] = ()
     depth: int = 0
-    place: Place = dataclasses.field(compare=False, kw_only=True)
+    place: Place = dataclasses.field(kw_only=True)
     no_code: str = ""  # the reason why it cites nothing
     condition: str = ""  # option=value, without which its code does not run
-    notes: tuple[Note, ...] = dataclasses.field(compare=False, default=())
+    notes: tuple[Note, ...] = ()
     include: bool = False  # whether it stands for the shared part that `text` names
 
     @property
@@ -111,9 +125,12 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _symbol(place: Place, text: str) -> Symbol:
-    if not (found := re.fullmatch(r"(.+?) = ([\w. ]+?) \| (.+)", text)):
-        raise place.error(r"Write a symbol as `symbol: \gamma = names in the code | what it means`.")
-    return Symbol(found[1], tuple(found[2].split()), found[3], place)
+    group = r"([\w. ]+?) in ([\w.* ]+)"
+    if not (found := re.fullmatch(rf"(?P<tex>.+?) = (?P<names>{group}(, {group})*) \| (?P<meaning>.+)", text)):
+        raise place.error(r"Write a symbol as `symbol: \gamma = NAMES in MODULES | what it means`.")
+    groups = re.findall(group, found["names"])
+    scoped = tuple(Name(name, tuple(scopes.split())) for names, scopes in groups for name in names.split())
+    return Symbol(found["tex"], scoped, found["meaning"], place)
 
 
 def _blocks(path: Path, lines: list[tuple[Place, str]]) -> list[Block]:

@@ -77,6 +77,16 @@ class SourceFile:
     def line(self, number: int) -> str:
         return self.lines[number - 1]
 
+    @functools.cached_property
+    def scopes(self) -> dict[int, frozenset[str]]:
+        """Those that cover each line of a function: all code, the module, and each function around the line."""
+        module, scopes = self.path.stem, dict[int, frozenset[str]]()
+        for node in (node for function in self.functions for node in ast.walk(function.node)):
+            if isinstance(node, ast.FunctionDef):
+                around = scopes.get(node.lineno, frozenset({"*", module}))
+                scopes |= dict.fromkeys(_lines(node), around | {f"{module}.{node.name}"})
+        return scopes
+
     def _functions(self, parent: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[Function]:
         for node in parent.body:
             if isinstance(node, ast.FunctionDef):

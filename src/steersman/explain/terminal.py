@@ -27,6 +27,8 @@ def show(page: Page, console: Console, loop: str, changes: bool) -> None:
     for paragraph in page.sheet.introduction.split("\n\n"):
         console.print(_prose(paragraph.strip()), end="\n\n")
     console.print(_prose(f"**Learns** {page.header['learns']}. **Choose it** {page.header['choose']}"))
+    if page.variants:
+        console.print(_prose(f"**Variants** {', '.join(f'`{name}`' for name in page.variants)}"))
     console.print(*map(Text, page.sheet.papers), sep="\n", end="\n\n")
     if page.base:
         console.print(Text(f"+ is new since {page.base.header['title']}{', and − is gone' * changes}.", "green"))

@@ -6,10 +6,10 @@ learns: off-policy
 idea: Replay most often the steps that the network gets most wrong.
 choose: when a few rare steps carry most of the lesson. Set `prioritized=true` on an agent with a replay memory; for NAF, use PER-NAF.
 paper: Schaul et al. 2016, Prioritized Experience Replay, Algorithm 1, arXiv:1511.05952
-symbol: p_{\text{top}} = top | the priority of a new step, as a multiple of $u$; 1 at first
-symbol: P = leaves | the chance of drawing a transition, up to a common factor
-symbol: \delta = errors | a transition's error: the target less the prediction
-symbol: u = unit | the error that counts as priority 1
+symbol: p_{\text{top}} = top in priorities | the priority of a new step, as a multiple of $u$; 1 at first
+symbol: P = leaves in samplers | the chance of drawing a transition, up to a common factor
+symbol: \delta = errors in naf priorities, report.errors in replay | a transition's error: the target less the prediction
+symbol: u = unit in priorities | the error that counts as priority 1
 ---
 Most of a replay memory is steps that the network already predicts well. Drawing each step in proportion to a power of
 its last error spends the updates where there is something to learn.

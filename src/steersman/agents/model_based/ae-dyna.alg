@@ -5,11 +5,11 @@ learns: a model
 idea: Train SAC inside several models of the machine, and take real shots only when they have no more to teach.
 choose: for a nonlinear task with some hundreds of shots, when you want a network that acts at once.
 paper: Hirlaender and Bruchon 2020, on model-free and model-based learning at the FERMI FEL, arXiv:2012.09737
-symbol: w = params | the weights of a member of the ensemble
-symbol: w_0 = anchors | its anchor: the random weights that it began with
-symbol: \Gamma = anchoring | the variance of the noise, over that of a weight
-symbol: N = count | the number of shots
-symbol: \pi = self.agent policy | the policy of SAC
+symbol: w = params model.members.params in ensemble | the weights of a member of the ensemble
+symbol: w_0 = anchors model.anchors in ensemble | its anchor: the random weights that it began with
+symbol: \Gamma = anchoring in ensemble | the variance of the noise, over that of a weight
+symbol: N = count in ensemble | the number of shots
+symbol: \pi = self.agent policy in ae_dyna | the policy of SAC
 ---
 A policy that is trained in one learnt model finds that model's mistakes. AE-DYNA fits several small networks, each
 tied to its own random start. They agree where there are shots and differ elsewhere, so a policy that does well in all

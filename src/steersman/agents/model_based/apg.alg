@@ -5,12 +5,12 @@ learns: from a simulator
 idea: If the simulator is differentiable, follow the exact gradient of its episodes.
 choose: when you can write the machine in JAX, and want a policy that needs no shots on the real one.
 paper: Wiedemann et al. 2023, Training efficient controllers via analytic policy gradient, arXiv:2209.13052
-symbol: \theta = params state.actor | the weights of the policy
-symbol: \mu = self.policy | the policy: the action for an observation
-symbol: B = self.batch_size | episodes that an update simulates
-symbol: T = self.rollout_steps | steps in each of them
-symbol: c = costs | the cost of a step
-symbol: I = weights | the weight of a step: $\gamma^t$, or 0 once the episode has ended
+symbol: \theta = params in apg optimizer, state.actor in apg | the weights of the policy
+symbol: \mu = self.policy in apg | the policy: the action for an observation
+symbol: B = self.batch_size in apg | episodes that an update simulates
+symbol: T = self.rollout_steps in apg | steps in each of them
+symbol: c = costs in apg | the cost of a step
+symbol: I = weights in apg | the weight of a step: $\gamma^t$, or 0 once the episode has ended
 ---
 Other policy gradients treat the environment as a black box, and estimate from many noisy tries which way to move the
 weights. A simulator written in JAX is no black box. An episode is then a chain of differentiable functions, from the

@@ -4,16 +4,16 @@ order: 228
 learns: a model
 idea: Fit a parabola with error bars to a noisy peak, and shoot where that best shows its top.
 choose: to raise or lower one noisy reading in the fewest shots, while losses stay within their limits.
-symbol: x = settings here | the knobs' settings, in steps
-symbol: c = centre | the centre: the settings that it would leave now
-symbol: y = readings | a shot's objective, and its load on each limit, which is 1 at the limit
-symbol: w = warp | the warp, which makes a peak a parabola
-symbol: S = stretch | the logarithm of the matrix that undoes the knobs' coupling
-symbol: u = places | a setting in the model's coordinates: $e^S (x - c)$, over the shots' usual distance
-symbol: \theta = sizes | the variance of each part of the kernel
-symbol: \mu = mean | what the model expects of the warped reading
-symbol: \sigma = variance | how unsure it is of that. The code holds its square
-symbol: h = _bend | the curvature at the centre
+symbol: x = settings here in bayes belief choosing surface | the knobs' settings, in steps
+symbol: c = centre frame.centre in belief choosing fitting | the centre: the settings that it would leave now
+symbol: y = readings in belief fitting surface | a shot's objective, and its load on each limit, which is 1 at the limit
+symbol: w = fit.warp in surface choosing | the warp, which makes a peak a parabola
+symbol: S = frame.stretch in fitting | the logarithm of the matrix that undoes the knobs' coupling
+symbol: u = places in choosing kernel surface | a setting in the model's coordinates: $e^S (x - c)$, over the shots' usual distance
+symbol: \theta = sizes in fitting kernel surface | the variance of each part of the kernel
+symbol: \mu = mean guess.mean in belief choosing surface | what the model expects of the warped reading
+symbol: \sigma = variance in surface, guess.variance in belief choosing | how unsure it is of that. The code holds its square
+symbol: h = _bend in choosing | the curvature at the centre
 ---
 Most Bayesian optimisers assume only that nearby settings read alike. A tuner knows more: near its top, a peak is a
 parabola on some scale, and coupled knobs tilt that parabola. This agent builds both into a Gaussian process, so a

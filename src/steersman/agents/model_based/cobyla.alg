@@ -5,10 +5,10 @@ learns: nothing that lasts
 idea: Search for the best setting with a plane through the last few shots.
 choose: for a single correction, when nothing is known and nothing need be kept.
 paper: Powell 1994, A Direct Search Optimization Method That Models the Objective and Constraint Functions by Linear Interpolation
-symbol: F = costs | the cost of a shot: the RMS of its observation
-symbol: p = point | the setting that the search asks for, counted from the episode's start
-symbol: u = here | the present setting, counted likewise
-symbol: a = move action | the action
+symbol: F = costs in direct_search | the cost of a shot: the RMS of its observation
+symbol: p = point in direct_search | the setting that the search asks for, counted from the episode's start
+symbol: u = here in direct_search | the present setting, counted likewise
+symbol: a = move shot.action in direct_search | the action
 ---
 COBYLA lays a plane through the costs of $n + 1$ settings of $n$ knobs, steps down it as far as it trusts it, and
 shrinks that radius when a step disappoints. It sees one number per shot where [Response](response.html) sees a whole

@@ -5,13 +5,13 @@ learns: a model
 idea: Fit a Gaussian process to every shot so far, and plan the next few in it.
 choose: when only a reward tells good from bad, the knobs are few, and you have about a hundred shots.
 paper: Hirlaender et al. 2023, on model-predictive control at AWAKE, IPAC'23, THPL038
-symbol: \hat{s} = next_obs missed | the next state, as the model predicts it
-symbol: k = kernel closeness | a kernel: how much two shots have to do with each other
-symbol: \mu = mean | the reward that the model expects
-symbol: \sigma = doubt | how unsure it is of that
-symbol: \kappa = optimism | how much doubt attracts
-symbol: c = effort | the cost of moving
-symbol: \ell = logs | the logarithms of the length scales, the size and the noise of the reward's kernel
+symbol: \hat{s} = next_obs in gp_mpc.imagine | the next state, as the model predicts it
+symbol: k = closeness in processes | a kernel: how much two shots have to do with each other
+symbol: \mu = mean in gp_mpc.imagine | the reward that the model expects
+symbol: \sigma = doubt in gp_mpc | how unsure it is of that
+symbol: \kappa = optimism in gp_mpc | how much doubt attracts
+symbol: c = effort in gp_mpc | the cost of moving
+symbol: \ell = logs in gp_mpc processes | the logarithms of the length scales, the size and the noise of the reward's kernel
 ---
 A Gaussian process predicts from a handful of shots, and knows where it is guessing. Model-predictive control needs no
 policy: at each step it searches the model for the best plan, takes that plan's first action, and plans again.

@@ -4,12 +4,12 @@ order: 205
 learns: a model
 idea: Correct with the few correctors that do the most, and leave the others alone.
 choose: when few magnets should move, or to find where a stray kick comes from.
-symbol: R = self.given matrix | the response matrix: the change of each reading per full action
-symbol: x = obs next_obs orbit | the orbit: each reading less its reference
-symbol: N = novel | each column of $R$, less what the chosen correctors can do already
-symbol: k = kicks | the best kick of each corrector, were it the next
-symbol: b = blur | how far a reading may be off
-symbol: g = gain | the share of the correction that is applied
+symbol: R = self.given in measuring, matrix in micado measuring matrix faults | the response matrix: the change of each reading per full action
+symbol: x = obs next_obs orbit in micado measuring matrix faults | the orbit: each reading less its reference
+symbol: N = novel in micado | each column of $R$, less what the chosen correctors can do already
+symbol: k = kicks in micado | the best kick of each corrector, were it the next
+symbol: b = blur in micado measuring | how far a reading may be off
+symbol: g = gain in measuring | the share of the correction that is applied
 ---
 [SVD correction](svd.html) moves every corrector a little. MICADO, by Autin and Marti at CERN, moves a few: first the
 one that lowers the orbit most, then the best addition to that, and so on, with all their kicks fitted anew each time.

@@ -5,10 +5,10 @@ learns: nothing that lasts
 idea: Keep a simplex of settings, and reflect its worst corner through the others.
 choose: as a baseline for one reading and a few knobs, when the noise is small.
 paper: Nelder and Mead 1965, A Simplex Method for Function Minimization
-symbol: F = costs | the cost of a shot: the RMS of its observation
-symbol: p = point | the setting that the search asks for, counted from the episode's start
-symbol: u = here | the present setting, counted likewise
-symbol: a = move action | the action
+symbol: F = costs in direct_search | the cost of a shot: the RMS of its observation
+symbol: p = point in direct_search | the setting that the search asks for, counted from the episode's start
+symbol: u = here in direct_search | the present setting, counted likewise
+symbol: a = move shot.action in direct_search | the action
 ---
 The simplex has $n + 1$ settings of $n$ knobs. Its worst corner is reflected through the others; the simplex stretches
 if that pays, and shrinks if it does not. Only the order of the costs counts, so it suits any scale of reading. But one

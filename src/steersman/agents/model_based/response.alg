@@ -4,17 +4,17 @@ order: 210
 learns: a model
 idea: Every correction is also a measurement: fit the response matrix while you steer.
 choose: to correct an orbit in the fewest shots, when the matrix is unknown, wrong or drifting.
-symbol: R = fit.matrix matrix | the fitted response matrix: the change of each reading per full action
-symbol: R_0 = self.given model | the given matrix, or 0
-symbol: D = doubt | the doubt: $D^2$ is the covariance of each row of $R$
-symbol: x = obs orbit next_obs | the orbit: each reading less its reference
-symbol: u = move settings | how far the knobs are from their recent mean
-symbol: y = change | how far the orbit is from its recent mean
-symbol: \mu = price | the price of moving
-symbol: \lambda = ridges | the ridge: the noise's variance over that of an entry of $R$
-symbol: \sigma = noise | the noise in a change. The code holds its square
-symbol: f = kept | the weight that the older shots keep
-symbol: c = caution | how much a doubtful move costs
+symbol: R = fit.matrix in response, matrix in regression matrix | the fitted response matrix: the change of each reading per full action
+symbol: R_0 = self.given in response, model in response regression | the given matrix, or 0
+symbol: D = doubt fit.doubt in response regression | the doubt: $D^2$ is the covariance of each row of $R$
+symbol: x = obs orbit next_obs in response matrix faults solver | the orbit: each reading less its reference
+symbol: u = move settings in response, action in regression | how far the knobs are from their recent mean
+symbol: y = change in response regression | how far the orbit is from its recent mean
+symbol: \mu = price in response | the price of moving
+symbol: \lambda = ridges in regression | the ridge: the noise's variance over that of an entry of $R$
+symbol: \sigma = noise in regression, fit.noise in response | the noise in a change. The code holds its square
+symbol: f = kept in response regression | the weight that the older shots keep
+symbol: c = caution in response | how much a doubtful move costs
 ---
 [SVD correction](svd.html) spends two shots on each knob before it corrects anything. Yet most of an orbit usually lies
 in a few directions, and any shot tells something about $R$. This agent corrects from its first shot, with Bayesian

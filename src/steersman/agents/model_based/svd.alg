@@ -4,12 +4,12 @@ order: 200
 learns: a model
 idea: Measure how each knob moves each reading, and invert that matrix.
 choose: when the response matrix is known and stays put. It is the standard that every other method must beat.
-symbol: R = self.given matrix | the response matrix: the change of each reading per full action
-symbol: x = obs next_obs orbit | the orbit: each reading less its reference
-symbol: \sigma = values | the singular values, from the largest down
-symbol: b = blur level | how far a reading may be off
-symbol: f = kept shares | how much of each singular direction is corrected
-symbol: g = gain | the share of the correction that is applied
+symbol: R = self.given in measuring, matrix in svd measuring matrix faults | the response matrix: the change of each reading per full action
+symbol: x = obs next_obs orbit in svd measuring matrix faults solver | the orbit: each reading less its reference
+symbol: \sigma = values in svd solver | the singular values, from the largest down
+symbol: b = blur level in svd measuring solver | how far a reading may be off
+symbol: f = kept in solver, shares in svd | how much of each singular direction is corrected
+symbol: g = gain in measuring | the share of the correction that is applied
 ---
 On a linear beamline an action $a$ moves the orbit $x$ by $R a$. The correction is then a matter of solving
 $R a = -x$, and no reward is needed.
