@@ -104,6 +104,46 @@ def test_a_variant_shows_its_changes_or_its_whole_and_a_permalink_opens_any_row(
     assert [page.locator(part).first.is_visible() for part in parts] == [True, True, True, False]
 
 
+@pytest.mark.parametrize(("width", "scripts"), [(390, False), (1280, True)])
+def test_an_unchanged_step_opens_and_closes_its_code_where_it_stands(visit, width, scripts):
+    page = visit("td3.html", width=width, java_script_enabled=scripts)
+    for name in ("replay.empty", "ddpg.track"):
+        row = page.locator(f'[id="{name}"]')
+        opener, code = row.locator(".reveal summary"), row.locator(".cited").first
+        assert opener.is_visible() and "code" in opener.inner_text() and not code.is_visible()
+        opener.scroll_into_view_if_needed()
+        before = [part.bounding_box()["y"] for part in (opener, row.locator(".step"))]
+        opener.click()
+        assert code.is_visible()
+        assert [part.bounding_box()["y"] for part in (opener, row.locator(".step"))] == pytest.approx(before, abs=1)
+    opener.click()
+    assert not code.is_visible() and page.locator('[id="replay.empty"] .cited').first.is_visible()
+
+
+def test_a_steps_link_keeps_the_loop_and_the_view(visit):
+    page = visit("td3.html")
+    page.check("#compiled")
+    assert page.locator(".removed a").first.evaluate("link => link.search") == "?loop=compiled"
+    page.check("#whole")
+    link = page.locator('[id="play.env"] .number').evaluate("link => link.href")
+    page = visit(link.rpartition("/")[2])
+    row = page.locator('[id="play.env"]')
+    assert "run/compiled_loop.py" in row.inner_text() and "run/play.py" not in row.inner_text()
+    assert page.is_checked("#whole") and 0 <= row.bounding_box()["y"] < 200
+    page.check("#host")
+    assert page.url.endswith("td3.html?view=whole#play.env")
+
+
+def test_a_base_links_its_variants_and_an_open_call_offers_its_candidates(visit):
+    page = visit("ppo.html", java_script_enabled=False)
+    choice = page.locator('[id="ppo.act"] .choice', has_text=".sample").first
+    choice.locator("summary").first.click()
+    choice.locator("summary", has_text="Categorical.sample").first.click()
+    assert "jax.random.categorical" in choice.inner_text() and "Gaussian.sample" in choice.inner_text()
+    page.locator(".variants a").click()
+    assert page.url.endswith("/memory.html")
+
+
 def test_dark_mode_is_dark(visit):
     assert background(visit("dqn.html", color_scheme="light").locator("body")) == "rgb(255, 255, 255)"
     assert background(visit("dqn.html", color_scheme="dark").locator("body")) == "rgb(18, 22, 28)"

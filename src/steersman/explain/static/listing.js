@@ -1,4 +1,4 @@
-// Lights a symbol wherever it stands, in maths or code, and moves through rows and symbols by the arrow keys.
+// Lights a symbol in maths and code, moves through rows and symbols by the arrow keys, and keeps switches in the address.
 const listing = document.querySelector(".listing");
 const caption = listing.querySelector(".caption");
 const visible = (parent, selector) => [...parent.querySelectorAll(selector)].filter((each) => each.checkVisibility());
@@ -28,6 +28,31 @@ function move(event) {
   next.closest(".row").scrollIntoView({ block: "nearest" });
 }
 
+// A row's link is a bare fragment, so it carries whatever the query holds.
+function remember() {
+  const address = new URL(location);
+  for (const radio of listing.querySelectorAll(".switches [type=radio]:checked")) {
+    if (radio.defaultChecked) address.searchParams.delete(radio.name);
+    else address.searchParams.set(radio.name, radio.id);
+  }
+  history.replaceState(null, "", address);
+  for (const link of listing.querySelectorAll("a.aside")) link.search = address.search;
+}
+
+function recall() {
+  const query = new URLSearchParams(location.search);
+  for (const radio of listing.querySelectorAll(".switches [type=radio]")) {
+    if (radio.defaultChecked || query.get(radio.name) === radio.id) radio.checked = true; // the default comes first
+  }
+  remember();
+  // Closing this row when the next link is followed would shift the page.
+  const row = [...listing.querySelectorAll(".row[id]")].find((each) => `#${each.id}` === location.hash);
+  row?.querySelector(".reveal")?.setAttribute("open", "");
+}
+
+recall();
+addEventListener("popstate", recall);
+listing.querySelector(".switches").addEventListener("change", remember);
 listing.addEventListener("pointerover", (event) => light(event.target));
 listing.addEventListener("mouseleave", () => light(null));
 listing.addEventListener("focusin", (event) => light(event.target));
