@@ -27,7 +27,7 @@ RECORDED = json.loads((STORED / "0.1/recorded.json").read_text())
 DEFAULTS = STORED / "0.1-defaults"
 WITH_OLD_DEFAULTS = json.loads((DEFAULTS / "recorded.json").read_text())
 
-pytestmark = pytest.mark.filterwarnings("error:.*cannot be put back", "ignore:This run began with")
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error:.*cannot be put back", "ignore:This run began with")]
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +78,6 @@ def test_an_agent_with_scaled_one_hot_inputs_or_its_own_kappa_acts_and_exports_a
         assert policy.predict(observations, deterministic=True)[0].tolist() == recorded["actions"]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("path", WITH_OLD_DEFAULTS)
 def test_such_an_agent_goes_on_to_learn_what_it_would_have(path):
     recorded = WITH_OLD_DEFAULTS[path]
@@ -132,7 +131,6 @@ def test_a_run_folder_resumes_in_mid_episode():
     assert (episodes[0], [(row["step"], row["length"]) for row in episodes[1:]]) == (first, [("400", "200")])
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("path", ["sac.safetensors", "ppo.safetensors", "pixels"])
 def test_an_agent_goes_on_with_its_episode(path):
     episodes = steersman.load(path).learn(200).episodes
@@ -175,7 +173,6 @@ def sweep_here(seeds, text=None):
     return {(run.case.agent, run.seed): folder.result(run) for run in plan.runs()}
 
 
-@pytest.mark.heavy
 def test_a_study_goes_on_with_its_defaults_and_with_what_is_now_refused(monkeypatch):
     """Its steps pass the end of annealing, and its own agent never reads hidden_sizes. Version 0.1 ran seed 0."""
     shutil.copytree(DEFAULTS / "study", ".", dirs_exist_ok=True)
@@ -202,7 +199,6 @@ def test_a_tuning_run_is_undone_and_its_log_is_learnt_from():
     np.testing.assert_allclose(actions, RECORDED["tuning"]["actions"], atol=1e-3)
 
 
-@pytest.mark.heavy
 def test_a_dopamine_base_dir_resumes(require, monkeypatch):
     require("gin")
     require("tensorboardX")

@@ -11,6 +11,8 @@ import steersman
 from steersman import UsageError
 from steersman.core.scaling import Moments, Scaling
 
+pytestmark = pytest.mark.heavy
+
 add, add_step = jax.jit(Moments.add), jax.jit(Scaling.add)
 
 

@@ -38,6 +38,7 @@ def results(folder):
     return [path.read_bytes() for path in (newest, folder / "episodes.csv", folder / "summary.json")]
 
 
+@pytest.mark.heavy
 def test_train_without_arguments_steers_awake(run, tmp_path):
     status, text = run("train")
     (folder,) = (tmp_path / "runs").iterdir()

@@ -13,6 +13,8 @@ import steersman
 from steersman import UsageError
 from steersman.envs.task import Devices
 
+pytestmark = pytest.mark.heavy
+
 CORRECTORS = ["svd", "response", "cobyla"]
 ORBIT = SKEW @ [0.3, -0.2]
 

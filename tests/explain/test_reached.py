@@ -19,6 +19,8 @@ from steersman.run import compiled_loop, settings
 from steersman.run.recipe import Recipe
 from steersman.search import Bayes
 
+pytestmark = pytest.mark.heavy
+
 PAGES = load_course()
 TASKS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
 

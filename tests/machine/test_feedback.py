@@ -19,7 +19,7 @@ from steersman import UsageError
 from steersman.machine import MachineEnv, MachineError, Stopped, restore
 from steersman.machine.folder import Folder
 
-pytestmark = pytest.mark.usefixtures("clock")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("clock")]
 
 MATRIX = np.array([[2.0, 0, 0, 2], [1, 3, 0, 1], [-1, 1, 2, -1], [0, -2, 1, 0]])  # the last knob does as the first
 USELESS = np.array([1, 0, 0, -1]) / 2**0.5
@@ -240,7 +240,6 @@ def test_the_logs_roll_over_and_the_run_can_still_be_undone(tmp_path):
     assert not ring.kicks.any()
 
 
-@pytest.mark.heavy
 def test_its_memory_stays_flat(tmp_path):
     env, sizes = holding(tmp_path, ring := Ring(walk=1e-3), 900), []
 

@@ -11,7 +11,7 @@ from machine.rig import rows_of
 from benchmarks.guard_check import LATTICES, Machine, drawn, tune
 from steersman.machine import MachineEnv, MachineError, Stopped
 
-pytestmark = pytest.mark.filterwarnings("ignore:The knobs have not been seen")
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:The knobs have not been seen")]
 
 
 def rms(values):

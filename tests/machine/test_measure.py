@@ -18,6 +18,8 @@ from steersman import UsageError
 from steersman.beam import Response, read_matrix, write_matrix
 from steersman.machine import MachineError, measure
 
+pytestmark = pytest.mark.heavy
+
 MODEL = Response(MATRIX, ("M1", "M2", "M3"), ("K1", "K2", "K3"))
 
 

@@ -19,6 +19,8 @@ from steersman.cli import main
 from steersman.machine import MachineEnv, MachineError, Stopped, measure, optimize, restore
 from steersman.search import Bayes
 
+pytestmark = pytest.mark.heavy
+
 START, TOP = [0.0, 0.5], np.array([0.5, 0.1])
 FILE = {
     "knobs": {
@@ -425,7 +427,6 @@ def test_bayes_resumes_exactly_and_exports_the_way_to_its_best_settings(tmp_path
     assert math.exp(-miss @ miss / (2 * 0.04**2)) > 0.95
 
 
-@pytest.mark.heavy
 def test_a_policy_trained_on_the_fel_task_tunes_a_machine_with_its_knobs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     steersman.Agent("sac", "fel").learn(2000).save("trained")
@@ -443,7 +444,6 @@ def test_a_policy_trained_on_the_fel_task_tunes_a_machine_with_its_knobs(tmp_pat
     assert float(rows[0]["objective"]) < 0.5 and len(rows) < 12 and numbers(rows[-1], "set").any()
 
 
-@pytest.mark.heavy
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "generator",

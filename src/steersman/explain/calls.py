@@ -10,7 +10,7 @@ import typing
 from collections.abc import Iterator
 from pathlib import Path
 from types import UnionType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from steersman.explain.course import PACKAGE
 from steersman.explain.source import Excerpt, Function, SourceFile
@@ -58,7 +58,8 @@ class _Resolver:
         self.globals, self.bindings = vars(importlib.import_module(self.module)), _bindings(function.node)
         self.owner: Any = self.globals.get(function.name.partition(".")[0])
         self.parts = list(_parts(algorithm))
-        self.self = next((part for part in self.parts if self.owner in type(part).__mro__), Some(self.owner))
+        instances = [part for part in self.parts if self.owner in type(part).__mro__]
+        self.self = instances[0] if instances else Some(cast(type, self.owner))
 
     def resolve(self, node: ast.expr | None, pending: tuple[str, ...] = ()) -> list[Any]:
         match node:
