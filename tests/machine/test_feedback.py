@@ -89,9 +89,7 @@ def fully_corrected(ring, shots):
 
 
 @pytest.mark.parametrize("drift", [{"walk": 3e-4}, {"walk": 5e-3}, {"ramp": 5e-3}], ids=str)
-@pytest.mark.parametrize(
-    "who", ["policy", *(pytest.param(name, marks=pytest.mark.heavy) for name in ("svd", "response"))]
-)
+@pytest.mark.parametrize("who", ["policy", "svd", "response"])
 def test_it_holds_the_orbit_nearly_as_a_full_correction_after_each_shot_does(tmp_path, who, drift):
     env = holding(tmp_path, ring := Ring(**drift), 400)
     if who == "policy":
