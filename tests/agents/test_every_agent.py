@@ -21,6 +21,7 @@ OWN = {
     "ddpg": {"exploration": 0.6},
     "td3": {"exploration": 0.4, "prioritized": True, "n_step": 2},
     "sac": {"prioritized": True},
+    "crossq": {"batch_size": 64},  # the statistics of 16 are too noisy
     "pqn": {"anneal_steps": 2000, "epsilon": 0.3},
     "dqn": {"anneal_steps": 2000, "epsilon": 0.3},
     "c51": {"anneal_steps": 2000, "epsilon": 0.3},
