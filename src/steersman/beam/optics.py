@@ -36,7 +36,7 @@ class Response(NamedTuple):
     # Where the optics are known: how a focusing error at each monitor (across) feeds its reading on to the others.
     # Errors of strengths n make the response (1 + lenses·diag(n))⁻¹·values; random ones beat β by about their RMS.
     lenses: np.ndarray | None = None
-    rf: str = ""  # the corrector that is the RF frequency, if one is. It is in Hz, whatever `knob_unit` is.
+    rf: str = ""  # the corrector that is the RF frequency, if one is; it is in Hz, whatever `knob_unit` is
 
     @property
     def unit(self) -> str:
