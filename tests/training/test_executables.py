@@ -1,5 +1,8 @@
 """Compiled functions that are found on disk without a trace. Each `Executables` stands for a new process."""
 
+import os
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +11,7 @@ from toys import Delayed
 
 from steersman.core.optimizer import Optimizer
 from steersman.run.compiling import Static
-from steersman.run.executables import Executables
+from steersman.run.executables import Executables, digest_of_code
 
 TRACES = []
 
@@ -56,3 +59,13 @@ def test_a_call_back_into_python_runs_but_is_not_kept(tmp_path):
 
     assert Executables(tmp_path).compiled(negated, {}, (np.float32(1),))(np.float32(1)) == -1
     assert not list(tmp_path.iterdir())
+
+
+def test_the_code_is_known_by_its_content_unless_it_has_changed_since_the_start(tmp_path):
+    def digest(text, changed_at):
+        (tmp_path / "module.py").write_text(text)
+        os.utime(tmp_path / "module.py", (changed_at, changed_at))
+        return digest_of_code(tmp_path)
+
+    assert digest("x = 0.6", 1) == digest("x = 0.6", 2) != digest("x = 0.7", 2)
+    assert digest("x = 0.6", time.time()) is None

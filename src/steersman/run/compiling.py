@@ -15,7 +15,7 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from numpy._core._multiarray_umath import __cpu_features__  # what numpy.show_runtime() prints
 
 from steersman.errors import UsageError
-from steersman.run.executables import Executables
+from steersman.run.executables import Executables, digest_of_code
 
 FOLDER, THRESHOLD = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 PLAIN_KERNELS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}  # since refused
@@ -90,7 +90,8 @@ def keep_executables() -> None:
     """From now on `kept` calls go untraced. Only for a process in which no code of the user's has run."""
     global _executables
     if jax.config.jax_enable_compilation_cache and jax.default_backend() == "cpu":  # type: ignore[attr-defined]
-        _executables = Executables(Path(getattr(jax.config, FOLDER) or _folder(), f"executables-{_processor()}"))
+        code, cache = digest_of_code(Path(__file__).parents[1]), getattr(jax.config, FOLDER) or _folder()
+        _executables = Executables(Path(cache, f"executables-{_processor()}-{code}")) if code else None
 
 
 class _Compiled:

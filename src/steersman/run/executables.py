@@ -31,12 +31,13 @@ OURS = ("steersman", "builtins", *LIBRARIES)
 
 
 class Executables:
-    """Its methods give None for what cannot be kept. `settings` are those of `jax.jit`, with nothing static."""
+    """Those of one version of the code, on one kind of processor. Its methods give None for what cannot be kept."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._found = folder, dict[str, Any]()
 
     def compiled(self, function: Callable[..., Any], settings: dict[str, Any], arguments: tuple[Any, ...]) -> Any:
+        """`settings` are those of `jax.jit`, with nothing static."""
         key = _key(function, repr(settings), arguments)
         return key and self._kept(key, lambda: _compiled(function, settings, arguments), _thawed)
 
@@ -93,16 +94,15 @@ def _key(function: Callable[..., Any], form: str, arguments: Any) -> str | None:
         return None
     types = [repr(jax.typeof(leaf)) for leaf in leaves]
     settings = sorted(jax.config.values.items()), os.environ.get("XLA_FLAGS")
-    named = function.__module__, function.__qualname__, form, types, settings, _sources()
-    return _sources() and hashlib.sha256(repr(named).encode() + spelt.getvalue()).hexdigest()
+    named = function.__module__, function.__qualname__, form, types, settings
+    return hashlib.sha256(repr(named).encode() + spelt.getvalue()).hexdigest()
 
 
-@functools.cache
-def _sources() -> str | None:
-    """A digest of the code that runs, unless its files have changed since it may have been imported."""
+def digest_of_code(package: Path) -> str | None:
+    """Of the code that runs, unless a file has changed since this process may have imported it."""
     digest, started = hashlib.sha256(repr([*map(metadata.version, LIBRARIES)]).encode()), psutil.Process().create_time()
-    for path in sorted(Path(__file__).parents[1].rglob("[!.]*.py")):
+    for path in sorted(package.rglob("[!.]*.py")):
         digest.update(path.read_bytes())
         if path.stat().st_mtime > started:
             return None
-    return digest.hexdigest()
+    return digest.hexdigest()[:16]
