@@ -48,7 +48,7 @@ def measure(case, seed, folder):
     source = Source.named(case.env, case.env_options)
     agent = agent_of(resume(Recipe.new(case.agent, source, seed, case.preset, case.options), folder))
     steps, started = case.steps - agent.steps, time.process_time()
-    agent.learn(steps, out=folder, checkpoint_every=case.steps // 4, eval_episodes=0)
+    agent.learn(steps, out=folder, eval_episodes=0)
     minutes = (time.process_time() - started) / 60 * case.steps / steps if steps else float("nan")
     training = float(agent.episodes["return"][-case.episodes :].mean())
     return {"training": training, "evaluation": agent.evaluate(case.episodes)["return"], "minutes": minutes}
