@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import pytest
 
-from steersman.explain.reference import SHARED, read_entry, read_reference
+from steersman.explain.glossary import SHARED
+from steersman.explain.reference import read_entry, read_reference
 
 
 def walk(entries):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -99,14 +100,17 @@ def _ancestors(page: Page, pages: dict[str, Page]) -> Iterator[Page]:
 
 def _check_scopes(sheets: list[Sheet], root: Path) -> None:
     paths = list(root.rglob("*.py"))
+    modules = [path.stem for path in paths]
+
+    @functools.cache
+    def scopes_in(module: str) -> list[str]:
+        files = [SourceFile(path, root) for path in paths if path.stem == module]
+        return sorted({each for file in files for scopes in file.scopes.values() for each in scopes})
+
     for symbol in (symbol for sheet in sheets for symbol in sheet.symbols):
         for scope in sorted({scope for name in symbol.scoped for scope in name.scopes} - {"*"}):
             module, _, function = scope.partition(".")
-            known = [path.stem for path in paths]
-            if function:
-                files = [SourceFile(path, root) for path in paths if path.stem == module]
-                known = sorted({each for file in files for scopes in file.scopes.values() for each in scopes})
-            if scope not in known:
+            if scope not in (known := scopes_in(module) if function else modules):
                 raise symbol.place.error(unknown("scope", scope, known))
 
 

@@ -22,6 +22,7 @@ from steersman.run.one_kernel import in_one_kernel
 from steersman.run.packing import Packed, Packing, packing_of
 from steersman.run.signals import deferred_signals
 from steersman.run.stepper import Stepper, answer_of
+from steersman.storage.trees import is_used_up
 
 STEP, BEGIN, CHOOSE = range(3)
 BATCH_WORDS, FEWEST_ROWS = 2**13, 16
@@ -73,15 +74,16 @@ def act(packings: tuple[Packing, Packing], words: Array, of_state: list, row_wor
 
 
 def _act(packings: tuple[Packing, Packing], words: Array, of_state: list, row_words: Array) -> Array:
-    row, kept = packings[0].unpack(Packed(row_words, [])), packings[1]
-    state = jax.tree.map(functools.partial(kept.leaf, Packed(words, of_state)), kept.numbers.state)
-    learner, progress = row.learner, row.whole(Kept(state, None, None, None, None))
+    row, of_kept = packings[0].unpack(Packed(row_words, [])), packings[1]
+    state = jax.tree.map(functools.partial(of_kept.leaf, Packed(words, of_state)), of_kept.numbers.state)
+    only_state = Kept(state, None, None, None, None)
+    learner, progress = row.learner, row.whole(only_state)
     moves = [
         lambda: _apart(learner.follow(progress, *row.answer)[0])[0],
         lambda: _apart(learner.face(progress, *row.start))[0],
         lambda: row.progress,
     ]
-    moved = row._replace(progress=jax.lax.switch(row.move, moves)).whole(_apart(progress)[1])
+    moved = row._replace(progress=jax.lax.switch(row.move, moves)).whole(only_state)
     check_form("The agent's", row.progress, chosen := _apart(learner.choose(moved))[0])
     return packing_of(row.progress).pack(jax.tree.leaves(chosen), jnp).words
 
@@ -133,7 +135,7 @@ class BatchingStepper:
     def progress(self) -> Progress:
         """Its large arrays are used up by the next step."""
         if self._unpacked is None:
-            if self._count and not any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in self._kept.large):
+            if self._count and not is_used_up(self._kept):
                 with deferred_signals():  # since whoever only reads expects no harm from Ctrl-C
                     self._hand_over(self._count, STEP in self._moves[: self._count])
             row = self._of_row.unpack(Packed(self._rows[0].copy(), []))

@@ -34,6 +34,7 @@ from steersman.run.precision import PrecisionWatch
 from steersman.run.recipe import Recipe
 from steersman.run.stored import FrameDigests, stored_progress
 from steersman.storage.checkpoint import Checkpoint
+from steersman.storage.trees import is_used_up
 
 
 class Run:
@@ -221,8 +222,7 @@ class Run:
 
     def sound(self) -> bool:
         """Whether it is worth saving: neither diverged, nor torn by an interrupt in the middle of a step."""
-        torn = any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(self.progress))
-        if torn or self.progress.clock.steps != self.clock_steps:
+        if is_used_up(self.progress) or self.progress.clock.steps != self.clock_steps:
             return False
         # An optimiser of the user's may keep random keys, or an infinite loss as the best so far.
         parts = jax.tree.leaves((self.progress.policy, self.progress.loss), is_trained)

@@ -52,6 +52,11 @@ def from_arrays(arrays: Mapping[str, Any], like: Any) -> Any:
     return jax.tree.map_with_path(leaf, like)
 
 
+def is_used_up(tree: Any) -> bool:
+    """Whether one of its arrays has been donated to a compiled call."""
+    return any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(tree))
+
+
 def is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
