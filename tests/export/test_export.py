@@ -333,3 +333,16 @@ def test_a_q_network_has_the_quadratic_form_and_can_be_trained(require):
         loss.backward()
         optimizer.step()
     assert_allclose(network.forward_mu(states).detach(), -states, atol=0.15)
+
+
+@pytest.mark.heavy
+def test_a_policy_for_pytorch_works_where_its_default_is_double(naf, tmp_path, require, request):
+    """Importing Xopt makes it so."""
+    torch = require("torch")
+    request.addfinalizer(lambda before=torch.get_default_dtype(): torch.set_default_dtype(before))
+    torch.set_default_dtype(torch.float64)
+    write_policy(naf, tmp_path / "policy.py", "torch")
+    network, batch = runpy.run_path(tmp_path / "policy.py")["Policy"](), observations(VECTOR)
+    actions = np.random.default_rng(2).uniform(LEVERS.low, LEVERS.high, (40, 3))
+    q = network.forward_q(torch.tensor(batch), torch.tensor(actions))
+    assert_allclose(q.detach(), naf.q_value(batch, actions), rtol=1e-5, atol=1e-5)

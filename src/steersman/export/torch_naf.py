@@ -63,7 +63,8 @@ class QNetwork(nn.Module):
         value, mean, diagonal, below = self.body(observations).split(self.sizes, -1)
         unit = (actions.to(mean.dtype) - self.centre) / torch.where(self.reach > 0, self.reach, 1)
         offset = unit.flatten(1)[:, None] - mean
-        stretched = offset * diagonal + (offset @ self.rows.T * below) @ self.columns
+        rows, columns = self.rows.to(offset.dtype), self.columns.to(offset.dtype)
+        stretched = offset * diagonal + (offset @ rows.T * below) @ columns
         return (value[..., 0] - 0.5 * stretched.square().sum(-1)).mean(1)
 
 
