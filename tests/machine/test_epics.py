@@ -249,6 +249,24 @@ def test_a_server_that_answers_a_search_before_it_listens_is_reached_later(ioc, 
     assert found == 1
 
 
+@pytest.mark.filterwarnings("ignore:Exception in thread search")
+@confined
+def test_a_pause_before_the_greeting_does_not_lose_the_ioc(ioc, monkeypatch):
+    """A full collection of garbage makes one. The IOC's greeting is then read before ours has gone out."""
+    from caproto.threading.client import VirtualCircuitManager
+
+    send, pauses = VirtualCircuitManager.send, [0.3]
+
+    def send_late(*arguments, **options):
+        time.sleep(pauses.pop() if pauses else 0)
+        send(*arguments, **options)
+
+    ioc.boot()
+    monkeypatch.setattr(VirtualCircuitManager, "send", send_late)
+    with contextlib.closing(Epics()) as epics:
+        assert epics.get(["HIGH"])["HIGH"].value == 1 and not pauses
+
+
 @confined
 def test_an_ioc_that_restarts_with_other_settings_is_left_alone_until_a_restore(ioc):
     ioc.boot(start=(initial := IDEAL / 4).tolist())

@@ -51,6 +51,9 @@ class Epics:
         # Those that have just been waited for are not again, or a dead server would cost a timeout for each channel.
         if due := [name for name in lacking if name not in self._missed or time.monotonic() > self._spared_until]:
             self._connect(due)
+            # caproto drops a server whose greeting overtakes its own, which any pause of this process can bring about.
+            if ungreeted := [name for name in due if _is_ungreeted(self._pvs[name])]:
+                self._connect(ungreeted)
         pvs = [self._pvs[name] for name in channels]
         if absent := [pv.name for pv in pvs if not pv.connected]:
             raise ConnectionError(f"no connection to {', '.join(absent)}")
@@ -89,6 +92,10 @@ class Epics:
         if notes.status == self._ca.AlarmStatus.UDF:
             return Unset(value, notes.timestamp)
         return Reading(math.nan if notes.severity == self._ca.AlarmSeverity.INVALID_ALARM else value, notes.timestamp)
+
+
+def _is_ungreeted(pv: Any) -> bool:
+    return pv.name in pv.context.broadcaster.search_results and pv.circuit_manager is None
 
 
 def _disconnect(contexts: Collection[Any]) -> None:
