@@ -19,6 +19,7 @@ from steersman.envs.source import Source
 from steersman.options import settings_of
 from steersman.run import settings
 from steersman.run.loading import resume
+from steersman.run.recipe import Recipe
 
 pytestmark = pytest.mark.heavy
 TINY = {"network": "mlp", "hidden_sizes": (8,), "replay_capacity": 200, "warmup_steps": 50, "batch_size": 4}
@@ -237,3 +238,21 @@ def test_the_preset_has_dopamines_settings(agent, step_size, adam_epsilon, other
     base = settings.starting_values(agent, "atari", make_atari("Pong").observation_space, {})
     expected = {"learning_rate": step_size, "adam_epsilon": adam_epsilon, "hidden_sizes": (512,), **others}
     assert expected.items() <= settings_of(settings.resolve(agent, base, {})).items()
+
+
+DER = {**TINY, "warmup_steps": 0, "min_replay_size": 150}
+
+
+def test_der_keeps_the_random_actions_of_its_published_runs():
+    """Dopamine's DER.gin has 0.01, which its noisy agents obeyed until November 2022."""
+    agent, told = steersman.Agent("der", steersman.make("ALE/Breakout-v5", screen_size=12), **DER), []
+    agent.learn(200, callback=lambda _, metrics: told.append(metrics["epsilon"]), callback_every=200)
+    assert told == [pytest.approx(0.01)]
+
+
+def test_a_run_of_der_that_began_without_random_actions_resumes_without(tmp_path):
+    source = Source.named("ALE/Breakout-v5", {"screen_size": 12})
+    steersman.Agent("der", source, _noisy_epsilon=0.0, **DER).learn(5, out=tmp_path, eval_episodes=0)
+    assert "_noisy_epsilon" not in (tmp_path / "config.toml").read_text()  # as version 0.1 wrote it
+    run = resume(Recipe.new("der", source, 0, None, DER), tmp_path)
+    assert run.log.steps == 5 and run.recipe.algorithm().chance_of_random(run.progress.clock) == 0

@@ -12,4 +12,4 @@ in each target. Its authors' point was that replay, used often enough, does as w
 ---
 > replace replay.due
 after every step:  @ replay.due
-! The paper sums 20 rewards and has a smaller network. We follow Dopamine, with 10 and Rainbow's network.
+! The paper sums 20 rewards and has a smaller network. We follow Dopamine, with 10 and Rainbow's network. On Atari, 1% of the actions are random too, as they were for its published scores.

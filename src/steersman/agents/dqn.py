@@ -110,6 +110,7 @@ class DQN(Greedy):
     balance: Balance = Balance()
     _epsilon_waits: bool = detail(False, "ε begins to fall at the last step of the warm-up")
     _noisy_epsilon_steps: Whole = detail(0, "steps over which ε falls from 1 to 0 beside noisy layers, if it does")
+    _noisy_epsilon: Share = detail(0.0, "the chance of a random action beside noisy layers, unless it falls")
     _inspect: bool = detail(False, "give readings even without experts or jumps")
     _first_noise: Positive = detail(0.5, "the first spread of a noisy weight, times √inputs")
     _priority_is_cost: bool = detail(False, "a transition's cost sets its priority, in place of its error")
@@ -145,7 +146,7 @@ class DQN(Greedy):
         if self._epsilon_waits:
             clock = clock._replace(steps=clock.steps + 1 - self.needs.warmup_steps)
         if self.noisy:
-            return clock.line(1, 0, self._noisy_epsilon_steps) if self._noisy_epsilon_steps else 0.0
+            return clock.line(1, 0, self._noisy_epsilon_steps) if self._noisy_epsilon_steps else self._noisy_epsilon
         return super().chance_of_random(clock)
 
     def act(self, state: State, key: PRNGKeyArray, obs: Array, carry: None, clock: Clock) -> Choice:

@@ -20,7 +20,8 @@ from steersman.storage import checkpoint
 from steersman.storage.plain_pickle import numbered
 
 KEPT_CHECKPOINTS = 2
-FORMER_DEFAULTS = {"kappa": 1.0, "network": "mlp", "use_action_masks": False, "cutoff": 0.05}  # of version 0.1
+# Of version 0.1.
+FORMER_DEFAULTS = {"kappa": 1.0, "network": "mlp", "use_action_masks": False, "cutoff": 0.05, "_noisy_epsilon": 0.0}
 FORMER_STEERING = {"imagination": False, "activation": "tanh"}  # NAF's, in its presets steering and beamline
 FORMER_CORRECTORS = {
     "svd": {"distrust": 0.0},
@@ -154,7 +155,7 @@ def _matters(entry: Path) -> bool:
 
 def former_defaults(held: Mapping[str, Any], given: Container[str]) -> dict[str, Any]:
     """Those that a run with the settings `held` began with, and that the user has not `given` anew."""
-    held = {"use_action_masks": False, "imagination": False, **held} if held else {}
+    held = {"use_action_masks": False, "imagination": False, "_noisy_epsilon": 0.0, **held} if held else {}
     former = {name: value for name, value in (FORMER_DEFAULTS | FORMER_STEERING).items() if held.get(name) == value}
     if isinstance(run := held.get("run"), dict):
         lacked = FORMER_CORRECTORS.get(str(run.get("agent")), {})

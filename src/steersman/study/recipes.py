@@ -71,6 +71,8 @@ def _former_values(recipe: Recipe) -> dict[str, Any]:
         algorithm = recipe._replace(settings=with_values(recipe.settings, values)).algorithm()
     if algorithm.actions.discrete:
         values["use_action_masks"] = FORMER_DEFAULTS["use_action_masks"]
+    if getattr(algorithm, "_noisy_epsilon", 0):
+        values["_noisy_epsilon"] = FORMER_DEFAULTS["_noisy_epsilon"]
     if algorithm.scaling.maybe_binary:
         values["_scale_binary"] = True
     if recipe.agent == "svd" and "cutoff" not in recipe.given:
