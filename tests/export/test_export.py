@@ -339,7 +339,8 @@ def test_a_q_network_has_the_quadratic_form_and_can_be_trained(require):
 def test_a_policy_for_pytorch_works_where_its_default_is_double(naf, tmp_path, require, request):
     """Importing Xopt makes it so."""
     torch = require("torch")
-    request.addfinalizer(lambda before=torch.get_default_dtype(): torch.set_default_dtype(before))
+    before = torch.get_default_dtype()
+    request.addfinalizer(lambda: torch.set_default_dtype(before))
     torch.set_default_dtype(torch.float64)
     write_policy(naf, tmp_path / "policy.py", "torch")
     network, batch = runpy.run_path(tmp_path / "policy.py")["Policy"](), observations(VECTOR)
