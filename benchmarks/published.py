@@ -19,8 +19,10 @@ from steersman.run.recipe import Recipe
 GAMES = [f"MinAtar/{game}-v0" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")]
 ATARI_GAMES = ("Alien", "Asterix", "Breakout")  # on which random play is worse than any published run
 ATARI_100K = {"sticky_actions": False, "terminal_on_life_loss": True, "no_ops": 29, "stall_steps": 0}
+SMALL = {"network": "data-efficient", "hidden_sizes": [256]}
 VARIANTS = {
-    "small": {"network": "data-efficient", "hidden_sizes": [256], "_noisy_epsilon": 0.0},  # as in DER's paper
+    "paper": {**SMALL, "_noisy_epsilon": 0.0},
+    "small": SMALL,
     "unpadded": {"_padding": "VALID"},  # the Nature network as Mnih et al. have it, at half the cost of Dopamine's
     "faster": {"learning_rate": 2**-11},  # Young and Tian chose a step size for each game
 }
@@ -44,8 +46,8 @@ CASES = [
     *(Case("rainbow", GAMES[index], 1_000_000) for index in (0, 1, 4)),
     *(Case("pqn", game, 5_000_000) for game in GAMES),
     *(Case(agent, "Walker2d-v5", 100_000, "mujoco", episodes=20) for agent in ("sac", "crossq")),
-    *(Case("der.small", f"ALE/{game}-v5", 100_000, None, ATARI_100K) for game in ATARI_GAMES),
-    Case("der.unpadded", "ALE/Breakout-v5", 100_000, None, ATARI_100K),
+    *(Case("der.paper", f"ALE/{game}-v5", 100_000, None, ATARI_100K) for game in ATARI_GAMES),
+    *(Case(name, "ALE/Breakout-v5", 100_000, None, ATARI_100K) for name in ("der.small", "der.unpadded")),
 ]
 
 

@@ -46,6 +46,9 @@ def test_an_agent_on_a_game_has_the_settings_of_its_gin_file(name, sample, bindi
     theirs, ours = resolve(path_of(sample, data), bindings), steersman.Agent(name, "ALE/Pong-v5").options
     idle = {"_epsilon_waits"} if name == "der" else set() if ours["prioritized"] else {"_priority_is_cost"}
     own = {"clip_rewards", "replay_capacity", "loop", *idle}  # the runner clips, and no run fills either capacity
+    if name == "der":  # whose published runs are older than Dopamine's ε of 0
+        own.add("_noisy_epsilon")
+        assert "_noisy_epsilon" not in theirs
     assert {key for key, value in ours.items() if theirs.get(key) != value} <= own
     assert {key for key in theirs if key.startswith("_") and key not in ours} <= {"_keep_loss", "_inspect"}
 

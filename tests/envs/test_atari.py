@@ -20,6 +20,8 @@ from steersman.options import settings_of
 from steersman.run import settings
 from steersman.run.loading import resume
 from steersman.run.recipe import Recipe
+from steersman.study.recipes import prepare
+from steersman.study.study_file import read_study
 
 pytestmark = pytest.mark.heavy
 TINY = {"network": "mlp", "hidden_sizes": (8,), "replay_capacity": 200, "warmup_steps": 50, "batch_size": 4}
@@ -256,3 +258,11 @@ def test_a_run_of_der_that_began_without_random_actions_resumes_without(tmp_path
     assert "_noisy_epsilon" not in (tmp_path / "config.toml").read_text()  # as version 0.1 wrote it
     run = resume(Recipe.new("der", source, 0, None, DER), tmp_path)
     assert run.log.steps == 5 and run.recipe.algorithm().chance_of_random(run.progress.clock) == 0
+    assert steersman.Agent("der", source, **DER).warm_start(tmp_path).options["_noisy_epsilon"] == 0.01
+
+
+def test_a_study_that_version_0_1_planned_keeps_der_without_random_actions(tmp_path):
+    (path := tmp_path / "study.toml").write_text('[[grid]]\nagents = ["der"]\ntasks = ["ALE/Pong-v5"]\nsteps = 2000')
+    (case,) = read_study(str(path), 1, None).cases
+    found = [prepare(case._replace(former=former), 0).config().get("_noisy_epsilon") for former in (False, True)]
+    assert found == [0.01, None]

@@ -27,7 +27,7 @@ from steersman.run.signals import deferred_signals
 from steersman.storage.run_folder import FORMER_STEERING, find_checkpoint
 
 # Options that are fixed once an agent is made, but on which what it has learnt does not depend.
-NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized"}
+NOT_LEARNT = {"num_envs", "replay_capacity", "rollout_steps", "prioritized", "_noisy_epsilon"}
 
 
 def find(agent: Run, source: Any, steps: int | None) -> Run | Path:

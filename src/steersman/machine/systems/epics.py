@@ -12,7 +12,7 @@ from steersman.machine.systems.patience import Patience
 
 
 class Epics:
-    """Every call goes to the server, is sent once, and fails after `timeout` seconds."""
+    """Every call goes to the server, is sent once, and fails after `timeout` seconds. Connecting may take two."""
 
     def __init__(self, timeout: float = 2.0) -> None:
         self._patience = Patience(timeout)
