@@ -12,7 +12,7 @@ from steersman.machine.systems.patience import Patience
 
 
 class Epics:
-    """Every call goes to the server, is sent once, and fails after `timeout` seconds. Connecting may take two."""
+    """Every call goes to the server, is sent once, and fails after `timeout` seconds, or twice that to connect."""
 
     def __init__(self, timeout: float = 2.0) -> None:
         self._patience = Patience(timeout)
